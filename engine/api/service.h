@@ -1,0 +1,29 @@
+/* All that the wire dialects need to know of a served model. Immutable once planned. */
+#ifndef MOE_API_SERVICE_H
+#define MOE_API_SERVICE_H
+
+#include "engine/run/settings.h"
+#include "engine/text/template.h"
+#include "engine/text/tokenizer.h"
+
+typedef struct moe_service {
+    const char *architecture;
+    const moe_vocab *vocab;
+    const moe_tokenizer *tokenizer;
+    const moe_template *template; /* NULL: the model has none, and serves completions only */
+    moe_str template_source;
+    moe_sampling sampling; /* the defaults, all set */
+    moe_reasoning reasoning;
+    bool preserve_reasoning;
+    int context, parallel;
+    uint64_t weight_bytes;
+    int64_t opened; /* Unix time */
+} moe_service;
+
+/* Every moe_model begins with its service, so this layer need not see the rest of one. */
+static inline const moe_service *moe_model_service(const moe_model *model)
+{
+    return (const moe_service *)model;
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* jansson, extended to accept all that real clients send, and writers that need no tree. */
+#ifndef MOE_BASE_JSON_H
+#define MOE_BASE_JSON_H
+
+#include <jansson.h>
+
+#include "engine/base/buf.h"
+
+#define MOE_JSON_MAX_DEPTH 128
+
+/*
+ * Parses any JSON value, after an optional BOM. A lone surrogate becomes U+FFFD, NUL is kept (in
+ * keys too), and an integer past 64 bits keeps its digits. The error gives line and column.
+ */
+json_t *moe_json_parse(const char *text, size_t size, moe_error *err);
+
+/*
+ * jansson has no type for an integer past 64 bits, so it is held in a string node that no JSON
+ * text can produce. Use these two in place of json_is_string().
+ */
+bool moe_json_is_text(const json_t *value);
+bool moe_json_big_integer(const json_t *value, moe_str *digits); /* with the sign; may be NULL */
+
+/* Appends a quoted string. Invalid UTF-8 is repaired; other non-ASCII text stays as it is. */
+void moe_json_write_string(moe_buf *out, const char *text, size_t size);
+
+/* Appends the shortest digits that read back as `value`, spelled as Python's repr() does. */
+void moe_json_write_real(moe_buf *out, double value);
+
+#endif

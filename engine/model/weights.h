@@ -1,0 +1,71 @@
+/* A model's geometry, and views of its tensors where they lie in the mapped files. */
+#ifndef MOE_MODEL_WEIGHTS_H
+#define MOE_MODEL_WEIGHTS_H
+
+#include "engine/files/checkpoint.h"
+#include "kernels/backend.h"
+
+typedef struct moe_shape {
+    const char *architecture; /* GGUF's name for it */
+    int layers;               /* without an MTP block */
+    int width, vocab, trained_context;
+    float eps;
+
+    int heads, kv_heads, head_size;
+    int rotary;
+    bool adjacent_pairs; /* as in moe_attention */
+    bool gated_attention;
+
+    int key_heads, value_heads, state_size, conv_taps; /* DeltaNet; 0 in a model without it */
+    bool grouped_heads;                                /* as in moe_deltanet */
+
+    int experts, experts_used; /* 0 in a dense model */
+    bool renormalize;
+} moe_shape;
+
+typedef struct moe_attention_weights {
+    moe_matrix query, key, value, out;
+    const float *query_gain, *key_gain; /* [head_size] or NULL */
+} moe_attention_weights;
+
+typedef struct moe_deltanet_weights {
+    moe_matrix mixed, gate, alpha, beta, out;
+    const float *conv;            /* [tap][channel], the transpose of what files hold */
+    const float *decay, *dt_bias; /* [value_head]; decay is -exp(A_log) */
+    const float *gain;            /* [state_size] */
+} moe_deltanet_weights;
+
+typedef enum {
+    MOE_MIXER_ATTENTION,
+    MOE_MIXER_DELTANET,
+} moe_mixer;
+
+/* A part that a layer lacks is zeroed. Gains are the gain itself, whatever the file stores. */
+typedef struct moe_layer {
+    const float *mixer_gain, *ffn_gain; /* [width] */
+    moe_mixer mixer;
+    moe_attention_weights attention;
+    moe_deltanet_weights deltanet;
+
+    moe_mlp dense;         /* a dense model's MLP, or the shared expert */
+    moe_matrix dense_gate; /* 1 x width: weighs the shared expert */
+    moe_matrix router;     /* experts x width */
+    const moe_mlp *experts;
+} moe_layer;
+
+typedef struct moe_weights {
+    moe_shape shape;
+    moe_matrix embedding, head; /* the same view when tied */
+    const float *final_gain;
+    const float *frequencies; /* [rotary / 2] radians a position, with any scaling applied */
+    moe_layer *layers;
+} moe_weights;
+
+/*
+ * Checks every tensor's name, type and shape, and that the kernels can run the geometry. Copies
+ * the small tensors as floats and touches no matrix. The checkpoint must outlive the result.
+ */
+moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err);
+void moe_weights_free(moe_weights *weights);
+
+#endif

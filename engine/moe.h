@@ -1,0 +1,233 @@
+/*
+ * The engine's public interface. A host (the nginx module, moectl) opens a model in one
+ * process, answers cheap questions about it anywhere, and runs an engine for it in another.
+ *
+ * Unless stated otherwise a function returns 0 or a pointer on success, and -1 or NULL after
+ * filling its moe_error. Nothing here prints or exits.
+ */
+#ifndef MOE_H
+#define MOE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOE_VERSION "0.1.0"
+
+/* Errors */
+
+typedef enum {
+    MOE_E_INVALID = 1, /* bad input: a request, a setting or a file */
+    MOE_E_CONTEXT,     /* the prompt does not fit */
+    MOE_E_NO_MODEL,
+    MOE_E_NO_ROUTE,
+    MOE_E_METHOD,
+    MOE_E_TOO_LARGE,
+    MOE_E_UNAVAILABLE, /* the engine is down, or its queue is full */
+    MOE_E_SYSTEM,      /* out of memory, a failed system call, a broken invariant */
+} moe_error_kind;
+
+typedef struct moe_error {
+    moe_error_kind kind;
+    char field[128]; /* the request field at fault, such as "messages[2].role", or empty */
+    char message[768];
+} moe_error;
+
+/* Settings: the directives of a moe_model block */
+
+typedef struct moe_settings moe_settings;
+
+moe_settings *moe_settings_new(void);
+void moe_settings_free(moe_settings *settings);
+
+/* Applies one directive other than `file` and `alias`. Paths are used as given. */
+int moe_settings_set(moe_settings *settings, const char *name, const char *const *args, int n_args,
+                     moe_error *err);
+
+typedef enum {
+    MOE_MLOCK_AUTO,
+    MOE_MLOCK_ON,
+    MOE_MLOCK_OFF,
+} moe_mlock;
+
+moe_mlock moe_settings_mlock(const moe_settings *settings);
+
+/* Models */
+
+typedef struct moe_model moe_model;
+
+/*
+ * Maps a GGUF file or a Hugging Face folder and checks all that can be checked without reading
+ * weights. Starts no thread. No path is opened afterwards, so the result can be used after a
+ * fork and a drop of privileges. The settings are copied.
+ */
+moe_model *moe_model_open(const char *path, const moe_settings *settings, moe_error *err);
+void moe_model_close(moe_model *model);
+
+typedef struct moe_mapping {
+    const void *data;
+    size_t size;
+} moe_mapping;
+
+/* The mapped weight files, for the host to lock. The model owns the array. */
+const moe_mapping *moe_model_mappings(const moe_model *model, int *count);
+
+/*
+ * Divides the machine's cores and memory among `models` and settles every `auto`. Call it once,
+ * after opening them all. On failure *culprit is the index of the model that does not fit.
+ */
+int moe_plan(moe_model *const *models, int count, int *culprit, moe_error *err);
+
+/* Whether the plan wants the mappings locked; if not under `mlock auto`, the engine logs why. */
+bool moe_model_wants_lock(const moe_model *model);
+
+/* Routes and the host's own replies: pure functions, cheap enough for an event loop */
+
+typedef enum {
+    MOE_ROUTE_NONE,
+    /* The host answers these. */
+    MOE_ROUTE_MODELS,
+    MOE_ROUTE_MODEL,
+    MOE_ROUTE_PROPS,
+    /* These are POSTed to an engine. */
+    MOE_ROUTE_CHAT,
+    MOE_ROUTE_COMPLETIONS,
+    MOE_ROUTE_TOKENIZE,
+    MOE_ROUTE_DETOKENIZE,
+    MOE_ROUTE_APPLY_TEMPLATE,
+} moe_route;
+
+/* Routes on the end of a decoded path. For MOE_ROUTE_MODEL, *id_offset is where the id starts. */
+moe_route moe_route_find(const char *path, size_t size, size_t *id_offset);
+
+#define MOE_NAME_SIZE 256
+
+/* Finds the top-level `model` and `stream` of a JSON body, a slice at a time. Zero it first. */
+typedef struct moe_scan {
+    char model[MOE_NAME_SIZE]; /* unescaped; empty if absent or not a string */
+    bool model_too_long;
+    bool stream;
+    uint32_t state[16]; /* private */
+} moe_scan;
+
+/* Never fails: the engine reports malformed JSON. */
+void moe_scan_feed(moe_scan *scan, const char *slice, size_t size);
+
+/* What a host sends first on a job's socket. `body_size` bytes of JSON follow. */
+typedef struct moe_job {
+    uint32_t version; /* MOE_JOB_VERSION */
+    uint32_t route;
+    uint64_t body_size;
+    int64_t created;           /* Unix time */
+    char id[48];               /* of the response */
+    char model[MOE_NAME_SIZE]; /* the id that the response names */
+} moe_job;
+
+#define MOE_JOB_VERSION 1
+
+/* Fills `job`, with a fresh response id. */
+void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t body_size);
+
+/* Text that the caller owns and releases with free(). `data` is NULL when memory ran out. */
+typedef struct moe_text {
+    char *data;
+    size_t size;
+} moe_text;
+
+typedef struct moe_listing {
+    const char *id;
+    const moe_model *model; /* planned */
+} moe_listing;
+
+moe_text moe_write_models(const moe_listing *listings, int count);
+moe_text moe_write_model(const moe_listing *listing);
+moe_text moe_write_props(const moe_listing *listing);
+
+int moe_error_status(const moe_error *err);
+moe_text moe_write_error(moe_route route, const moe_error *err);
+
+/* Events of a stream. The host sends the opening before anything else; it may be empty. */
+moe_text moe_write_opening(const moe_job *job);
+moe_text moe_write_keepalive(const moe_job *job);
+moe_text moe_write_error_event(const moe_job *job, const moe_error *err);
+
+/*
+ * An engine answers a job with frames: HEAD, then DATA and USAGE in any order, then END. ERROR
+ * may come at any point and is the last frame. A socket that closes sooner means a dead engine.
+ */
+typedef enum {
+    MOE_FRAME_HEAD = 1, /* moe_head: the request is valid and accepted */
+    MOE_FRAME_DATA,     /* whole events of a stream, or the next piece of a JSON body */
+    MOE_FRAME_USAGE,    /* moe_usage so far */
+    MOE_FRAME_ERROR,    /* moe_error */
+    MOE_FRAME_END,      /* empty */
+} moe_frame_kind;
+
+typedef struct moe_frame {
+    uint32_t kind;
+    uint32_t size; /* of the payload that follows */
+} moe_frame;
+
+typedef struct moe_head {
+    uint32_t stream;
+} moe_head;
+
+typedef struct moe_usage {
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens;
+    uint32_t completion_tokens;
+} moe_usage;
+
+/* Engines */
+
+typedef enum {
+    MOE_STATE_LOADING,
+    MOE_STATE_READY,
+    MOE_STATE_FAILED,
+} moe_state;
+
+/* Written by one engine and read by anyone; meant for shared memory. Zero means loading. */
+typedef struct moe_status {
+    atomic_int state;
+    atomic_int loaded_percent;
+    atomic_int running, waiting; /* requests */
+    char cause[768];             /* complete before `state` becomes MOE_STATE_FAILED */
+} moe_status;
+
+typedef enum {
+    MOE_LOG_ERROR,
+    MOE_LOG_WARN,
+    MOE_LOG_NOTICE,
+    MOE_LOG_INFO,
+} moe_log_level;
+
+/* Both functions are called on the engine's threads. */
+typedef struct moe_host {
+    void *context;
+    void (*log)(void *context, moe_log_level level, const char *line);
+    void (*changed)(void *context); /* the state changed, or a job ended */
+    moe_status *status;
+} moe_host;
+
+typedef struct moe_engine moe_engine;
+
+/*
+ * Starts loading a planned model in the background and returns at once. Threads inherit the
+ * caller's signal mask and CPU affinity. The model and the status must outlive the engine.
+ */
+moe_engine *moe_engine_start(const moe_model *model, const moe_host *host, moe_error *err);
+
+/*
+ * Takes ownership of a stream socket on which a job will arrive; never blocks. Jobs wait while
+ * the model loads. Closing the other end cancels the job; not reading from it pauses the job.
+ */
+void moe_engine_submit(moe_engine *engine, int socket);
+
+/* Jobs submitted and not yet ended. */
+int moe_engine_jobs(moe_engine *engine);
+
+/* Interrupts loading, ends the remaining jobs with an error, joins the threads, frees all. */
+void moe_engine_stop(moe_engine *engine);
+
+#endif

@@ -1,0 +1,59 @@
+/* What the scheduler is asked to generate, and what it reports back. */
+#ifndef MOE_RUN_TASK_H
+#define MOE_RUN_TASK_H
+
+#include "engine/moe.h"
+
+#define MOE_MAX_CHOICES 16
+#define MOE_MAX_TOP_LOGPROBS 20
+
+typedef struct moe_sampling {
+    float temperature; /* 0 is greedy */
+    int top_k;         /* 0 is off */
+    float top_p, min_p;
+    float presence_penalty, frequency_penalty; /* over the reply, as OpenAI defines them */
+    float repetition_penalty;                  /* over prompt and reply, as transformers does */
+} moe_sampling;
+
+typedef struct moe_bias {
+    int32_t token;
+    float bias; /* -INFINITY bans the token */
+} moe_bias;
+
+/* One prompt, computed once, and `choices` replies to it. */
+typedef struct moe_task {
+    const int32_t *prompt; /* valid ids */
+    int prompt_count;      /* from 1 to the context less one */
+    int choices;
+    int max_tokens;  /* of each choice, 1 or more; the scheduler also stops at a full context */
+    bool ignore_eos; /* stop tokens are never sampled */
+    moe_sampling sampling;
+    uint64_t seed;
+    const moe_bias *biases;
+    int bias_count;
+    int top_logprobs; /* -1: no log-probabilities at all */
+} moe_task;
+
+typedef struct moe_logprob {
+    int32_t token;
+    float logprob; /* of the model's own distribution, before bias, penalties and temperature */
+} moe_logprob;
+
+typedef struct moe_sampled {
+    moe_logprob chosen; /* `logprob` is set only if the task asked */
+    bool is_stop;       /* a token that ends the turn */
+    int top_count;
+    moe_logprob top[MOE_MAX_TOP_LOGPROBS];
+} moe_sampled;
+
+typedef enum {
+    MOE_FINISH_STOP,   /* a stop token, or the receiver's own decision */
+    MOE_FINISH_LENGTH, /* max_tokens, or a full context */
+} moe_finish;
+
+typedef struct moe_timings {
+    double prompt_ms, predicted_ms; /* first step to first token; from there to the last */
+    int cached_tokens;
+} moe_timings;
+
+#endif

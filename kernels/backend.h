@@ -1,0 +1,156 @@
+/*
+ * The operations that the forward pass asks of a device.
+ *
+ * An operation may return before it has run; those of one device run in order, and `wait`
+ * returns when all are done. Descriptors (the structs below, and arrays of matrices) are host
+ * memory and are read during the call. Every other pointer is the device's memory. What changes
+ * from step to step, other than counts, lives in that memory, so a step can be recorded and
+ * replayed. Activations are dense rows of floats, one row a token.
+ */
+#ifndef MOE_KERNELS_BACKEND_H
+#define MOE_KERNELS_BACKEND_H
+
+#include <stdbool.h>
+
+#include "kernels/types.h"
+
+#define MOE_PAGE_TOKENS 32
+
+/* Head sizes of attention and DeltaNet are multiples of MOE_HEAD_STEP up to MOE_MAX_HEAD. */
+#define MOE_HEAD_STEP 32
+#define MOE_MAX_HEAD 512
+#define MOE_MAX_CONV_TAPS 8
+#define MOE_MAX_EXPERTS 4096
+
+/* Consecutive tokens of one sequence within a step. */
+typedef struct moe_run {
+    int32_t first, count;      /* rows of the step */
+    int32_t past;              /* tokens before these; at 0 the recurrent state starts empty */
+    int32_t first_page;        /* where the sequence's pages start in the step's page list */
+    int32_t slot;              /* of its recurrent state */
+    int32_t first_save, saves; /* its part of the step's save list, by rising `after` */
+} moe_run;
+
+/* Also write the recurrent state to `slot` as it stands after this many of a run's tokens. */
+typedef struct moe_save {
+    int32_t after, slot;
+} moe_save;
+
+typedef struct moe_step {
+    int tokens, run_count;
+    const moe_run *runs;
+    const int32_t *pages;
+    const moe_save *saves;
+} moe_step;
+
+typedef struct moe_product {
+    const moe_matrix *matrix;
+    float *out; /* [token][matrix->rows] */
+} moe_product;
+
+/* Normalizes and rotates queries and keys, stores keys and values, and attends. */
+typedef struct moe_attention {
+    int heads, kv_heads, head_size;
+    int rotary;          /* leading dimensions of a head that turn */
+    bool adjacent_pairs; /* pair i is (2i, 2i + 1), not (i, i + rotary / 2) */
+    bool gated;          /* each query is followed by a gate of the same size */
+    float eps;
+    const float *query_gain, *key_gain; /* [head_size], or NULL for no norm */
+    const float *turns;                 /* [token][rotary / 2][cosine, sine] */
+    moe_type key_type, value_type;
+    uint8_t *key_pages, *value_pages; /* [page][kv_head][MOE_PAGE_TOKENS][head_size] */
+    float *queries;                   /* [token][head][1 or 2][head_size]; overwritten */
+    float *keys;                      /* [token][kv_head][head_size]; overwritten */
+    const float *values;
+    float *out; /* [token][head][head_size] */
+} moe_attention;
+
+/* Gated DeltaNet from its projections to the input of its output matrix. */
+typedef struct moe_deltanet {
+    int key_heads, value_heads, head_size, conv_taps;
+    bool grouped_heads; /* value head j reads key head j / ratio, not j % key_heads */
+    float eps;
+    const float *conv;            /* [tap][channel]; the last tap is the current token */
+    const float *decay, *dt_bias; /* [value_head]; decay is -exp(A_log) */
+    const float *gain;            /* [head_size] */
+    float *states;                /* [slot][moe_deltanet_state()], in the device's own layout */
+    const float *mixed;           /* [token][channel]: all queries, all keys, all values */
+    const float *gates;           /* [token][value_head][head_size] */
+    const float *alpha, *beta;    /* [token][value_head] */
+    float *out;                   /* [token][value_head][head_size] */
+} moe_deltanet;
+
+static inline size_t moe_deltanet_channels(int key_heads, int value_heads, int head_size)
+{
+    return (2 * (size_t)key_heads + (size_t)value_heads) * (size_t)head_size;
+}
+
+/* Floats in one sequence's state of one layer: a matrix a head, and the convolution's history. */
+static inline size_t moe_deltanet_state(int key_heads, int value_heads, int head_size, int taps)
+{
+    return (size_t)value_heads * (size_t)head_size * (size_t)head_size +
+           (size_t)(taps - 1) * moe_deltanet_channels(key_heads, value_heads, head_size);
+}
+
+/* down * (SiLU(gate * x) . (up * x)) */
+typedef struct moe_mlp {
+    moe_matrix gate, up, down;
+} moe_mlp;
+
+typedef struct moe_choice {
+    int32_t token, expert; /* a negative expert marks an entry that another device computes */
+    float weight;
+} moe_choice;
+
+/* The largest shapes that a device will meet, from which it sizes its workspace once. */
+typedef struct moe_limits {
+    int tokens, runs;
+    int inputs;        /* columns of any matrix other than an MLP's `down` */
+    int hidden;        /* over a token's MLPs of one call, the sum of their widths */
+    int experts, used; /* in a layer; for a token */
+    int heads, head_size;
+    int channels; /* of DeltaNet */
+} moe_limits;
+
+typedef struct moe_device moe_device;
+
+typedef struct moe_backend {
+    void (*close)(moe_device *device);
+
+    /* Zeroed memory that lasts until the device closes, or NULL. */
+    void *(*allocate)(moe_device *device, size_t size);
+    /* Makes constant host bytes readable by the device, which may use them in place; or NULL. */
+    const void *(*place)(moe_device *device, const void *data, size_t size);
+    void (*upload)(moe_device *device, void *to, const void *host, size_t size);
+    void (*download)(moe_device *device, void *host, const void *from, size_t size);
+    void (*copy)(moe_device *device, void *to, const void *from, size_t size);
+    /* Returns NULL, or why the device has failed for good. */
+    const char *(*wait)(moe_device *device);
+
+    /* out[i] = row ids[i] of the table */
+    void (*lookup)(moe_device *device, float *out, const moe_matrix *table, const int32_t *ids,
+                   int count);
+    /* x += addend, unless that is NULL; then out = RMS norm of x */
+    void (*add_norm)(moe_device *device, float *out, float *x, const float *addend,
+                     const float *gain, float eps, int width, int tokens);
+    /* Several matrices applied to one input. */
+    void (*project)(moe_device *device, const moe_product *products, int count, const float *in,
+                    int tokens);
+    void (*attention)(moe_device *device, const moe_attention *layer, const moe_step *step);
+    void (*deltanet)(moe_device *device, const moe_deltanet *layer, const moe_step *step);
+    /* Writes `used` choices a token, by softmax; `renormalize` makes their weights sum to 1. */
+    void (*route)(moe_device *device, moe_choice *choices, const float *logits, int experts,
+                  int used, bool renormalize, int tokens);
+    /* sum[token] += sigmoid(gates[token]) * mlp(in[token]); NULL gates weigh 1 */
+    void (*mlp)(moe_device *device, float *sum, const moe_mlp *mlp, const float *gates,
+                const float *in, int tokens);
+    /* sum[token] += weight * experts[expert](in[token]) for each choice */
+    void (*experts)(moe_device *device, float *sum, const moe_mlp *experts, int expert_count,
+                    const moe_choice *choices, int choice_count, const float *in, int tokens);
+} moe_backend;
+
+struct moe_device {
+    const moe_backend *ops;
+};
+
+#endif
