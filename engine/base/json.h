@@ -7,10 +7,12 @@
 #include "engine/base/buf.h"
 
 #define MOE_JSON_MAX_DEPTH 128
+#define MOE_JSON_MAX_VALUES (1 << 22) /* a tree takes up to 80 times the memory of its text */
 
 /*
  * Parses any JSON value, after an optional BOM. A lone surrogate becomes U+FFFD, NUL is kept (in
  * keys too), and an integer past 64 bits keeps its digits. The error gives line and column.
+ * A real too large for a double is an error.
  */
 json_t *moe_json_parse(const char *text, size_t size, moe_error *err);
 
@@ -24,7 +26,10 @@ bool moe_json_big_integer(const json_t *value, moe_str *digits); /* with the sig
 /* Appends a quoted string. Invalid UTF-8 is repaired; other non-ASCII text stays as it is. */
 void moe_json_write_string(moe_buf *out, const char *text, size_t size);
 
-/* Appends the shortest digits that read back as `value`, spelled as Python's repr() does. */
+/*
+ * Appends the shortest digits that read back as `value`, spelled as Python's repr() does. That
+ * includes `inf` and `nan`, which are not JSON.
+ */
 void moe_json_write_real(moe_buf *out, double value);
 
 #endif

@@ -6,6 +6,9 @@
 
 bool moe_utf8_valid(const char *text, size_t size);
 
+/* How many bytes at the start are ASCII. */
+size_t moe_utf8_ascii_prefix(const char *text, size_t size);
+
 /* How many bytes at the end (0 to 3) begin a character that more bytes could complete. */
 size_t moe_utf8_unfinished(const char *text, size_t size);
 
