@@ -1,0 +1,65 @@
+/* Errors as HTTP statuses, bodies and stream events, in OpenAI's shape. */
+#include "engine/api/write.h"
+
+typedef struct error_form {
+    int status;
+    const char *type;
+    const char *code; /* as JSON */
+} error_form;
+
+static error_form form_of(const moe_error *err)
+{
+    static const char invalid[] = "invalid_request_error";
+    switch (err->kind) {
+    case MOE_E_INVALID:
+        return (error_form){400, invalid, "null"};
+    case MOE_E_CONTEXT:
+        return (error_form){400, invalid, "\"context_length_exceeded\""};
+    case MOE_E_NO_MODEL:
+        return (error_form){404, invalid, "\"model_not_found\""};
+    case MOE_E_NO_ROUTE:
+        return (error_form){404, invalid, "\"unknown_url\""};
+    case MOE_E_METHOD:
+        return (error_form){405, invalid, "\"method_not_allowed\""};
+    case MOE_E_TOO_LARGE:
+        return (error_form){413, invalid, "\"request_too_large\""};
+    case MOE_E_UNAVAILABLE:
+        return (error_form){503, "server_error", "\"unavailable\""};
+    case MOE_E_SYSTEM:
+        break;
+    }
+    return (error_form){500, "server_error", "null"};
+}
+
+int moe_error_status(const moe_error *err)
+{
+    return form_of(err).status;
+}
+
+static moe_text write_between(const char *before, const moe_error *err, const char *after)
+{
+    const error_form form = form_of(err);
+    moe_buf out = {0};
+    moe_buf_puts(&out, before);
+    moe_put_chars(&out, "{\"error\":{\"message\":", err->message, sizeof(err->message));
+    moe_buf_printf(&out, ",\"type\":\"%s\",\"param\":", form.type);
+    if (err->field[0])
+        moe_put_chars(&out, "", err->field, sizeof(err->field));
+    else
+        moe_buf_puts(&out, "null");
+    moe_buf_printf(&out, ",\"code\":%s}}%s", form.code, after);
+    return moe_take_text(&out);
+}
+
+moe_text moe_write_error(moe_route route, const moe_error *err)
+{
+    (void)route; /* every route has this one shape */
+    return write_between("", err, "");
+}
+
+/* No [DONE] follows: a client that does not know the event must not see a complete reply. */
+moe_text moe_write_error_event(const moe_job *job, const moe_error *err)
+{
+    (void)job;
+    return write_between("data: ", err, "\n\n");
+}

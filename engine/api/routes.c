@@ -1,0 +1,70 @@
+/* From a path to a route, and from a route to a job. */
+#include <openssl/rand.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "engine/api/write.h"
+
+/* An ending comes before any shorter one that it ends in. */
+static const struct {
+    const char *ending;
+    moe_route route;
+} endings[] = {
+    {"/chat/completions", MOE_ROUTE_CHAT},
+    {"/completions", MOE_ROUTE_COMPLETIONS},
+    {"/models", MOE_ROUTE_MODELS},
+    {"/props", MOE_ROUTE_PROPS},
+    {"/tokenize", MOE_ROUTE_TOKENIZE},
+    {"/detokenize", MOE_ROUTE_DETOKENIZE},
+    {"/apply-template", MOE_ROUTE_APPLY_TEMPLATE},
+};
+
+static bool ends_in(const char *path, size_t size, const char *ending)
+{
+    const size_t length = strlen(ending);
+    return size >= length && !memcmp(path + size - length, ending, length);
+}
+
+moe_route moe_route_find(const char *path, size_t size, size_t *id_offset)
+{
+    const size_t trimmed = ends_in(path, size, "/") ? size - 1 : size;
+    for (size_t i = 0; i < sizeof(endings) / sizeof(*endings); i++) {
+        if (ends_in(path, trimmed, endings[i].ending))
+            return endings[i].route;
+    }
+    /* An id may hold slashes, as hub names do. */
+    for (size_t at = trimmed; at > 0; at--) {
+        if (ends_in(path, at, "/models/")) {
+            *id_offset = at;
+            return MOE_ROUTE_MODEL;
+        }
+    }
+    return MOE_ROUTE_NONE;
+}
+
+uint64_t moe_fresh_number(void)
+{
+    uint64_t number;
+    if (RAND_bytes((unsigned char *)&number, sizeof(number)) == 1)
+        return number;
+
+    /* Ids and seeds are no secrets: they only have to differ. */
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t body_size)
+{
+    /* The job crosses a socket whole, padding included. */
+    memset(job, 0, sizeof(*job));
+    job->version = MOE_JOB_VERSION;
+    job->route = route;
+    job->body_size = body_size;
+    job->created = time(NULL);
+    snprintf(job->id, sizeof(job->id), "%s-%016llx%016llx",
+             route == MOE_ROUTE_CHAT ? "chatcmpl" : "cmpl", (unsigned long long)moe_fresh_number(),
+             (unsigned long long)moe_fresh_number());
+    snprintf(job->model, sizeof(job->model), "%s", model);
+}
