@@ -1,0 +1,64 @@
+"""Fixtures for black-box tests.
+
+    def test_greeting(nginx, standin):
+        server = nginx(serving(standin(say=["Hel", "lo"]), "context 512;"))
+        server.openai.chat.completions.create(model="test", messages=[...])
+
+A crash or an alert in a server's error log fails the test that owns the server.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from t.harness import Nginx
+from tests.models.standin import write_gguf
+
+
+def _servers():
+    with contextlib.ExitStack() as stack:
+
+        def make(config, start=True, wait=True):
+            server = stack.enter_context(contextlib.closing(Nginx(config)))
+            if start:
+                server.start()
+            if start and wait:
+                server.wait_healthy()
+            return server
+
+        yield make
+
+
+@pytest.fixture
+def nginx():
+    """nginx(config) starts a server for this test and waits until it is healthy."""
+    yield from _servers()
+
+
+@pytest.fixture(scope="module")
+def module_nginx():
+    """The same, for a server that the tests of one file share."""
+    yield from _servers()
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """standin(**options of write_gguf) is the path of such a model, written once."""
+    written = {}
+
+    def make(**options):
+        key = repr(sorted(options.items()))
+        if key not in written:
+            written[key] = write_gguf(tmp_path_factory.mktemp("model") / "standin.gguf", **options)
+        return written[key]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    if not os.environ.get("MOE_REAL_MODEL"):
+        pytest.skip("MOE_REAL_MODEL does not name the folder of SmolLM2-135M-Instruct")
+    return Path(os.environ["MOE_REAL_MODEL"]).resolve()

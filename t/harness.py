@@ -1,0 +1,249 @@
+"""A real, daemonized nginx under a temporary prefix, on a free loopback port.
+
+MOE_BUILD names the build folder, MOE_MODULE another module file (such as the ASan one), and
+MOE_NGINX another nginx binary. In configuration text, @PORT@ and @PREFIX@ are filled in.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+import openai
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / os.environ.get("MOE_BUILD", "build")
+MODULE = ROOT / os.environ.get("MOE_MODULE", BUILD / "ngx_http_moe_module.so")
+NGINX = os.environ.get("MOE_NGINX") or shutil.which("nginx") or "/usr/sbin/nginx"
+
+# Only a hang takes this long.
+PATIENCE = 90.0
+
+TROUBLE = re.compile(r"\[(?:crit|alert|emerg)\]|Sanitizer|runtime error:")
+
+TEMP_PATHS = "".join(
+    f"{kind}_temp_path @PREFIX@/{kind}_temp;\n"
+    for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+)
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], what: str) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def read_proc(pid: int, name: str) -> str:
+    """A file of /proc/PID, or nothing once the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def process_stat(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the state on."""
+    return read_proc(pid, "stat").rpartition(") ")[2].split()
+
+
+def is_running(pid: int) -> bool:
+    return process_stat(pid)[:1] not in ([], ["Z"])
+
+
+def events(lines: Iterable[str]) -> Iterator[Any]:
+    """The data of each server-sent event: parsed JSON, or the string "[DONE]"."""
+    for line in lines:
+        if line.startswith("data: "):
+            data = line.removeprefix("data: ")
+            yield data if data == "[DONE]" else json.loads(data)
+
+
+def configuration(
+    locations: str, http: str = "", main: str = "", workers: int = 1, listen: str = ""
+) -> str:
+    """A whole nginx.conf with one server, which holds `locations` and /health."""
+    return f"""
+load_module {MODULE};
+worker_processes {workers};
+pid @PREFIX@/nginx.pid;
+error_log @PREFIX@/error.log info;
+{main}
+events {{ }}
+http {{
+    access_log @PREFIX@/access.log;
+    {TEMP_PATHS}
+    {http}
+    server {{
+        listen 127.0.0.1:@PORT@ {listen};
+        location = /health {{ moe_health; }}
+        {locations}
+    }}
+}}
+"""
+
+
+def serving(model: Path, settings: str = "", location: str = "", **options: Any) -> str:
+    """A configuration that serves `model` as "test" under /v1/.
+
+    `settings` go into its moe_model block, with one thread unless they say otherwise, `location`
+    goes beside moe_pass, and `options` are those of configuration().
+    """
+    threads = "" if "threads" in settings else "threads 1;"
+    http = f"moe_model test {{ file {model}; {threads} {settings} }}\n{options.pop('http', '')}"
+    locations = f"location /v1/ {{ moe_pass test; {location} }}\n{options.pop('locations', '')}"
+    return configuration(locations, http, **options)
+
+
+@functools.cache
+def _environment() -> dict[str, str]:
+    """A module built with ASan needs that library loaded before nginx itself."""
+    assert MODULE.exists(), f"{MODULE} is missing: run `make module`"
+    libraries = subprocess.run(["ldd", MODULE], capture_output=True, text=True, check=True).stdout
+    asan = re.search(r"/\S*libasan\S*", libraries)
+    # nginx leaves its own memory to the system at exit.
+    extra = {"LD_PRELOAD": asan[0], "ASAN_OPTIONS": "detect_leaks=0"} if asan else {}
+    return {**os.environ, **extra}
+
+
+class Nginx:
+    """`http` is an httpx client for the server's root, and `openai` the SDK's for /v1."""
+
+    def __init__(self, config: str) -> None:
+        self.prefix = Path(tempfile.mkdtemp(prefix="ngx_moe-"))
+        self.prefix.chmod(0o755)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.pid = 0
+        self._expected: list[str] = []
+        self._clients = contextlib.ExitStack()
+        self.configure(config)
+
+    def client(self, **options: Any) -> httpx.Client:
+        defaults: dict[str, Any] = {"base_url": self.url, "verify": False, "timeout": PATIENCE}
+        return self._clients.enter_context(httpx.Client(trust_env=False, **defaults | options))
+
+    @functools.cached_property
+    def http(self) -> httpx.Client:
+        return self.client()
+
+    @functools.cached_property
+    def openai(self) -> openai.OpenAI:
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="none",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=self._clients.enter_context(openai.DefaultHttpxClient(trust_env=False)),
+        )
+
+    def configure(self, config: str) -> None:
+        text = config.replace("@PORT@", str(self.port)).replace("@PREFIX@", str(self.prefix))
+        (self.prefix / "nginx.conf").write_text(text)
+
+    def command(self, *args: str, wrapper: Iterable[str] = ()) -> subprocess.CompletedProcess[str]:
+        """Runs nginx with this prefix and configuration, as in command("-t")."""
+        paths = ["-p", str(self.prefix), "-c", str(self.prefix / "nginx.conf"), "-e", "stderr"]
+        # Not a pipe: a daemon may keep its standard error open.
+        with tempfile.TemporaryFile("w+") as output:
+            line = [*wrapper, NGINX, *paths, *args]
+            code = subprocess.call(line, stderr=output, env=_environment(), timeout=PATIENCE)
+            output.seek(0)
+            return subprocess.CompletedProcess(line, code, "", output.read())
+
+    def start(self, wrapper: Iterable[str] = ()) -> None:
+        result = self.command(wrapper=wrapper)
+        assert result.returncode == 0, result.stderr
+        pid_file = self.prefix / "nginx.pid"
+        self.pid = int(wait_for(lambda: pid_file.exists() and pid_file.read_text(), "a pid file"))
+
+    def wait_healthy(self) -> None:
+        def healthy() -> bool:
+            self.check_log()
+            response = self.http.get("/health", headers={"Connection": "close"})
+            assert response.json()["status"] != "failed", response.text
+            return response.status_code == 200
+
+        wait_for(healthy, "/health")
+
+    def children(self) -> dict[int, str]:
+        """The title of each process under the master."""
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        pids = (pid for pid in everyone if process_stat(pid)[1:2] == [str(self.pid)])
+        return {pid: read_proc(pid, "cmdline").rstrip("\0 ") for pid in pids}
+
+    def engine_pid(self, name: str = "test") -> int:
+        def find() -> list[int]:
+            title = f"nginx: moe engine {name}"
+            return [pid for pid, found in self.children().items() if found == title]
+
+        return wait_for(find, f"the engine of {name}")[0]
+
+    def reload(self, config: str | None = None) -> None:
+        """Returns once every old worker has been told to finish."""
+        if config is not None:
+            self.configure(config)
+        old = self.children()
+        os.kill(self.pid, signal.SIGHUP)
+
+        def replaced() -> bool:
+            self.check_log()
+            now = self.children()
+            return all("shutting down" in now[pid] for pid in old if pid in now)
+
+        wait_for(replaced, "the reload")
+
+    def log(self) -> str:
+        path = self.prefix / "error.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def wait_log(self, pattern: str) -> re.Match[str]:
+        return wait_for(lambda: re.search(pattern, self.log()), f"{pattern!r} in the error log")
+
+    def expect_log(self, pattern: str) -> None:
+        """Lets alerts that match `pattern` pass."""
+        self._expected.append(pattern)
+
+    def check_log(self) -> None:
+        log = self.log()
+        for line in filter(TROUBLE.search, log.splitlines()):
+            assert any(re.search(pattern, line) for pattern in self._expected), f"{line}\n\n{log}"
+
+    def stop(self) -> None:
+        """Stops gracefully, so that nginx reports any connection that was left open."""
+        self._clients.close()
+        if not is_running(self.pid):
+            return
+        os.kill(self.pid, signal.SIGQUIT)
+        try:
+            wait_for(lambda: not is_running(self.pid), "nginx to stop")
+        finally:
+            if is_running(self.pid):
+                os.kill(self.pid, signal.SIGTERM)
+
+    def close(self) -> None:
+        try:
+            self.stop()
+            self.check_log()
+        finally:
+            shutil.rmtree(self.prefix)
