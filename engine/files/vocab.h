@@ -13,6 +13,7 @@ typedef enum {
 } moe_token_kind;
 
 #define MOE_MAX_STOP_TOKENS 16
+#define MOE_MAX_VOCAB (1 << 20)
 
 typedef struct moe_vocab {
     int count;
@@ -30,7 +31,8 @@ typedef struct moe_vocab {
 
 /*
  * Reads a Hugging Face tokenizer.json; `config` is tokenizer_config.json or empty. Pads the table
- * to `rows` tokens. The result does not point into the texts.
+ * to `rows` tokens, and refuses an id past them; 0 takes the table as it is. The result does not
+ * point into the texts. On failure there is nothing to free.
  */
 int moe_vocab_from_json(moe_vocab *vocab, moe_str tokenizer, moe_str config, int rows,
                         moe_error *err);
@@ -43,5 +45,22 @@ void moe_vocab_add_usual_stops(moe_vocab *vocab);
 
 /* Frees the arrays and the storage. */
 void moe_vocab_free(moe_vocab *vocab);
+
+/* The byte that the character at text[*at] stands for in GPT-2's alphabet, or -1. Moves `at` on. */
+int moe_vocab_next_byte(moe_str text, size_t *at);
+
+/* What a splitter's name stands for, in the terms of tokenizer.json. */
+typedef struct moe_splitter_rules {
+    const char *name;
+    const char *pattern; /* of the Split step; NULL for the one built into ByteLevel */
+    bool digits_first;   /* a Digits step isolates each digit beforehand */
+    bool nfc;
+    bool ignore_merges; /* a word that is a token is taken whole */
+} moe_splitter_rules;
+
+const moe_splitter_rules *moe_splitter_by_name(const char *name, moe_error *err);
+
+/* The splitter that equals `wanted` in all but the name, or NULL. */
+const moe_splitter_rules *moe_splitter_by_rules(const moe_splitter_rules *wanted);
 
 #endif

@@ -1,4 +1,4 @@
-/* Byte-level BPE. A tokenizer is immutable, and any number of threads may use it. */
+/* Byte-level BPE. Any number of threads may use one tokenizer. */
 #ifndef MOE_TEXT_TOKENIZER_H
 #define MOE_TEXT_TOKENIZER_H
 
