@@ -1,0 +1,125 @@
+/* A conversation in the form that Hugging Face gives to chat templates. */
+#include "engine/chat/conversation.h"
+
+#include <stdlib.h>
+
+void moe_conversation_free(moe_conversation *conversation)
+{
+    for (size_t i = 0; i < conversation->message_count; i++) {
+        moe_buf_free(&conversation->messages[i].content);
+        free(conversation->messages[i].calls);
+    }
+    free(conversation->messages);
+    json_decref(conversation->tools);
+    *conversation = (moe_conversation){0};
+}
+
+static json_t *new_text(const char *data, size_t size)
+{
+    return json_stringn_nocheck(size ? data : "", size);
+}
+
+static bool set_if_present(json_t *object, const char *key, moe_str text)
+{
+    return !text.data || !json_object_set_new(object, key, new_text(text.data, text.size));
+}
+
+/* Templates take only an object. Anything else is shown as written, as a single argument. */
+static json_t *new_arguments(const json_t *arguments)
+{
+    if (!arguments || (moe_json_is_text(arguments) && !json_string_length(arguments)))
+        return json_object();
+    if (json_is_object(arguments))
+        return json_incref((json_t *)arguments);
+
+    if (moe_json_is_text(arguments)) {
+        moe_error err = {0};
+        json_t *parsed =
+            moe_json_parse(json_string_value(arguments), json_string_length(arguments), &err);
+        if (json_is_object(parsed) || err.kind == MOE_E_SYSTEM)
+            return parsed;
+        json_decref(parsed);
+    }
+    return json_pack("{sO}", "arguments", arguments);
+}
+
+static json_t *new_call(const moe_call *call)
+{
+    json_t *object = json_pack("{ss s{so so}}", "type", "function", "function", "name",
+                               new_text(call->name.data, call->name.size), "arguments",
+                               new_arguments(call->arguments));
+    if (object && set_if_present(object, "id", call->id))
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static bool set_calls(json_t *turn, const moe_message *message)
+{
+    if (!message->call_count)
+        return true;
+    json_t *calls = json_array();
+    bool ok = !json_object_set_new(turn, "tool_calls", calls);
+    for (size_t i = 0; ok && i < message->call_count; i++)
+        ok = !json_array_append_new(calls, new_call(&message->calls[i]));
+    return ok;
+}
+
+static bool add_turn(moe_turns *turns, const moe_message *message, moe_role shown_as)
+{
+    static const char *const names[] = {
+        [MOE_ROLE_SYSTEM] = "system",
+        [MOE_ROLE_USER] = "user",
+        [MOE_ROLE_ASSISTANT] = "assistant",
+        [MOE_ROLE_TOOL] = "tool",
+    };
+    json_t *turn = json_pack("{ss so}", "role", names[shown_as], "content",
+                             new_text(message->content.data, message->content.size));
+    turns->roles[json_array_size(turns->messages)] = message->role;
+    return !json_array_append_new(turns->messages, turn) && !message->content.failed &&
+           set_if_present(turn, "reasoning_content", message->reasoning) &&
+           set_if_present(turn, "name", message->name) &&
+           set_if_present(turn, "tool_call_id", message->call_id) && set_calls(turn, message);
+}
+
+static bool add_merged_turn(moe_turns *turns, const moe_message *messages, size_t count)
+{
+    moe_message merged = {.role = MOE_ROLE_SYSTEM, .name = messages[0].name};
+    for (size_t i = 0; i < count; i++) {
+        const moe_buf *content = &messages[i].content;
+        moe_buf_puts(&merged.content, merged.content.size && content->size ? "\n\n" : "");
+        moe_buf_add(&merged.content, content->data, content->size);
+        merged.content.failed |= content->failed;
+    }
+    const bool ok = add_turn(turns, &merged, MOE_ROLE_SYSTEM);
+    moe_buf_free(&merged.content);
+    return ok;
+}
+
+int moe_conversation_turns(const moe_conversation *conversation, bool late_system_as_user,
+                           moe_turns *turns, moe_error *err)
+{
+    const moe_message *messages = conversation->messages;
+    const size_t count = conversation->message_count;
+    *turns = (moe_turns){json_array(), calloc(count + 1, sizeof(*turns->roles))};
+    bool ok = turns->messages && turns->roles;
+
+    size_t leading = 0;
+    while (leading < count && messages[leading].role == MOE_ROLE_SYSTEM)
+        leading++;
+    if (ok && leading)
+        ok = add_merged_turn(turns, messages, leading);
+
+    for (size_t i = leading; ok && i < count; i++) {
+        const bool recast = late_system_as_user && messages[i].role == MOE_ROLE_SYSTEM;
+        ok = add_turn(turns, &messages[i], recast ? MOE_ROLE_USER : messages[i].role);
+    }
+    return ok ? 0 : moe_fail_memory(err);
+}
+
+void moe_turns_free(moe_turns *turns)
+{
+    json_decref(turns->messages);
+    free(turns->roles);
+    *turns = (moe_turns){0};
+}

@@ -1,0 +1,74 @@
+/*
+ * From sampled tokens to the events of one reply. The events' text is valid UTF-8, and what it
+ * adds up to does not depend on where tokens split it.
+ */
+#ifndef MOE_CHAT_REPLY_H
+#define MOE_CHAT_REPLY_H
+
+#include "engine/chat/stops.h"
+#include "engine/text/tokenizer.h"
+
+#define MOE_THINK_OPEN "<think>"
+#define MOE_THINK_CLOSE "</think>"
+
+typedef enum {
+    MOE_THOUGHT_NEVER,    /* the think tags are text like any other */
+    MOE_THOUGHT_MAY_OPEN, /* the model may begin with the opening tag */
+    MOE_THOUGHT_OPEN,     /* the prompt has ended in it */
+} moe_thought;
+
+typedef enum {
+    MOE_EVENT_REASONING,
+    MOE_EVENT_TEXT,
+} moe_event_kind;
+
+typedef struct moe_event {
+    moe_event_kind kind;
+    moe_str text; /* never empty; valid during the call */
+} moe_event;
+
+/* What the replies to one request share. It must outlive them. */
+typedef struct moe_reply_rules {
+    const moe_vocab *vocab;
+    const moe_tokenizer *tokenizer;
+    moe_thought thought;
+    moe_stops stops; /* sought in the text, not in the reasoning */
+    void (*receive)(void *receiver, const moe_event *event);
+} moe_reply_rules;
+
+typedef enum {
+    MOE_PHASE_OPENING, /* only white space so far, and perhaps part of the opening tag */
+    MOE_PHASE_THOUGHT_START,
+    MOE_PHASE_THOUGHT,
+    MOE_PHASE_TEXT_START,
+    MOE_PHASE_TEXT,
+    MOE_PHASE_STOPPED,
+} moe_phase;
+
+/* Bytes pass through the three buffers in turn, and wait in one while their meaning is open. */
+typedef struct moe_reply {
+    const moe_reply_rules *rules;
+    void *receiver;
+    moe_phase phase;
+    moe_buf bytes;    /* the start of a character */
+    moe_buf unsorted; /* white space next to a think tag, or the start of one */
+    size_t blank;     /* how much of `unsorted` is known to be such white space */
+    moe_buf unsent;   /* the start of a stop string */
+    moe_stop_search search;
+    size_t characters;    /* decoded so far */
+    int reasoning_tokens; /* with the tags */
+} moe_reply;
+
+void moe_reply_init(moe_reply *reply, const moe_reply_rules *rules, void *receiver);
+void moe_reply_free(moe_reply *reply);
+
+/* Returns true once a stop string has ended the reply. */
+bool moe_reply_token(moe_reply *reply, int32_t token);
+
+/* Releases what was waiting. Returns as moe_reply_token() does. */
+bool moe_reply_end(moe_reply *reply);
+
+/* Whether memory ran out, so that text was lost. */
+bool moe_reply_failed(const moe_reply *reply);
+
+#endif
