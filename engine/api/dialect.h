@@ -1,0 +1,70 @@
+/* The inside of an exchange, and what each wire dialect does to it. */
+#ifndef MOE_API_DIALECT_H
+#define MOE_API_DIALECT_H
+
+#include "engine/api/exchange.h"
+#include "engine/api/fields.h"
+#include "engine/chat/prompt.h"
+
+/* Of one request: its prompts times `n`. */
+#define MOE_MAX_REPLIES 256
+
+/* Output that is gathered for a whole body. Past it the replies end as if at their limit. */
+#define MOE_MAX_GATHERED_BYTES ((size_t)256 << 20)
+
+/* A completion's log-probabilities are four lists; a chat's use the first. */
+#define MOE_LOGPROB_LISTS 4
+
+typedef struct moe_choice {
+    moe_exchange *exchange;
+    int index; /* among all the choices of all the prompts */
+    moe_reply reply;
+    int generated;
+    bool cut_short; /* by the exchange itself, not by the scheduler */
+    bool finished;
+    moe_finish finish;
+
+    /* Not yet written to the output. */
+    moe_buf reasoning, text;
+    moe_buf logprobs[MOE_LOGPROB_LISTS]; /* JSON elements, with commas between */
+} moe_choice;
+
+typedef struct moe_input {
+    moe_tokens tokens;
+    moe_buf echo; /* to go before each reply */
+} moe_input;
+
+/* A route that generates nothing has only `read`, which writes its whole answer. */
+typedef struct moe_dialect {
+    /* Errors go to the field. Sets the exchange's inputs, its options and its `rules`. */
+    void (*read)(moe_exchange *exchange, const moe_field *body);
+    void (*begin)(moe_choice *choice);
+    void (*logprob)(moe_choice *choice, const moe_sampled *sampled); /* before its token's events */
+    void (*event)(moe_choice *choice, const moe_event *event);
+    void (*finish)(moe_choice *choice); /* the exchange's `unfinished` is 0 for the last */
+} moe_dialect;
+
+struct moe_exchange {
+    const moe_service *service;
+    const moe_dialect *dialect;
+    moe_job job;
+
+    moe_input *inputs;
+    int input_count;
+    moe_task options; /* every task's, apart from the prompt; owns `biases` */
+    bool seeded;      /* otherwise each task draws its own seed */
+    bool stream, include_usage;
+    moe_reply_rules rules;
+
+    moe_task *tasks;
+    moe_choice *choices;
+    int choice_count, unfinished;
+    moe_usage usage;
+    double prompt_ms, predicted_ms; /* the longest of any choice */
+    moe_buf out;
+};
+
+extern const moe_dialect moe_chat_dialect, moe_completions_dialect;
+extern const moe_dialect moe_tokenize_dialect, moe_detokenize_dialect, moe_apply_template_dialect;
+
+#endif

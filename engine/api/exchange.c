@@ -1,0 +1,219 @@
+/* What all dialects share: a request's tasks, the state of each choice, and the counts. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "engine/api/dialect.h"
+#include "engine/api/write.h"
+
+static const moe_dialect *dialect_of(uint32_t route)
+{
+    switch (route) {
+    case MOE_ROUTE_CHAT:
+        return &moe_chat_dialect;
+    case MOE_ROUTE_COMPLETIONS:
+        return &moe_completions_dialect;
+    case MOE_ROUTE_TOKENIZE:
+        return &moe_tokenize_dialect;
+    case MOE_ROUTE_DETOKENIZE:
+        return &moe_detokenize_dialect;
+    case MOE_ROUTE_APPLY_TEMPLATE:
+        return &moe_apply_template_dialect;
+    default:
+        return NULL;
+    }
+}
+
+static int read_body(moe_exchange *exchange, moe_str body, moe_error *err)
+{
+    json_t *root = moe_json_parse(body.data, body.size, err);
+    if (!root)
+        return err->kind == MOE_E_INVALID ? moe_fail_within(err, "the request body") : -1;
+
+    *err = (moe_error){0};
+    if (json_is_object(root))
+        exchange->dialect->read(exchange, &(moe_field){.value = root, .err = err});
+    else
+        moe_fail(err, MOE_E_INVALID, "the request body must be a JSON object");
+    json_decref(root);
+    return err->kind ? -1 : 0;
+}
+
+static void receive(void *receiver, const moe_event *event)
+{
+    moe_choice *choice = receiver;
+    choice->exchange->dialect->event(choice, event);
+}
+
+static moe_task task_for(const moe_exchange *exchange, const moe_tokens *prompt)
+{
+    moe_task task = exchange->options;
+    task.prompt = prompt->ids;
+    task.prompt_count = (int)prompt->count;
+    const int room = exchange->service->context - task.prompt_count;
+    if (task.max_tokens > room)
+        task.max_tokens = room;
+    /* A task cannot ask for nothing, so moe_exchange_token() discards this one token. */
+    if (!task.max_tokens)
+        task.max_tokens = 1;
+    if (!exchange->seeded)
+        task.seed = moe_fresh_number();
+    return task;
+}
+
+static int begin_replies(moe_exchange *exchange, moe_error *err)
+{
+    const int count = exchange->input_count * exchange->options.choices;
+    if (!count)
+        return 0;
+    exchange->tasks = calloc((size_t)exchange->input_count, sizeof(*exchange->tasks));
+    exchange->choices = calloc((size_t)count, sizeof(*exchange->choices));
+    if (!exchange->tasks || !exchange->choices)
+        return moe_fail_memory(err);
+
+    for (int i = 0; i < exchange->input_count; i++) {
+        exchange->tasks[i] = task_for(exchange, &exchange->inputs[i].tokens);
+        exchange->usage.prompt_tokens += (uint32_t)exchange->tasks[i].prompt_count;
+    }
+    exchange->choice_count = exchange->unfinished = count;
+    for (int i = 0; i < count; i++) {
+        moe_choice *choice = &exchange->choices[i];
+        *choice = (moe_choice){.exchange = exchange, .index = i};
+        moe_reply_init(&choice->reply, &exchange->rules, choice);
+        exchange->dialect->begin(choice);
+    }
+    return 0;
+}
+
+moe_exchange *moe_exchange_open(const moe_service *service, const moe_job *job, moe_str body,
+                                moe_error *err)
+{
+    const moe_dialect *dialect = dialect_of(job->route);
+    if (!dialect) {
+        moe_fail(err, MOE_E_NO_ROUTE, "an engine does not serve this path");
+        return NULL;
+    }
+    moe_exchange *exchange = malloc(sizeof(*exchange));
+    if (!exchange) {
+        moe_fail_memory(err);
+        return NULL;
+    }
+    *exchange = (moe_exchange){
+        .service = service,
+        .dialect = dialect,
+        .job = *job,
+        .rules = {.vocab = service->vocab, .tokenizer = service->tokenizer, .receive = receive},
+    };
+    if (read_body(exchange, body, err) || begin_replies(exchange, err) ||
+        (exchange->out.failed && moe_fail_memory(err))) {
+        moe_exchange_free(exchange);
+        return NULL;
+    }
+    return exchange;
+}
+
+static void free_choice(moe_choice *choice)
+{
+    moe_reply_free(&choice->reply);
+    moe_buf_free(&choice->reasoning);
+    moe_buf_free(&choice->text);
+    for (int i = 0; i < MOE_LOGPROB_LISTS; i++)
+        moe_buf_free(&choice->logprobs[i]);
+}
+
+void moe_exchange_free(moe_exchange *exchange)
+{
+    if (!exchange)
+        return;
+    for (int i = 0; i < exchange->choice_count; i++)
+        free_choice(&exchange->choices[i]);
+    for (int i = 0; i < exchange->input_count; i++) {
+        free(exchange->inputs[i].tokens.ids);
+        moe_buf_free(&exchange->inputs[i].echo);
+    }
+    free(exchange->choices);
+    free(exchange->inputs);
+    free(exchange->tasks);
+    free((void *)exchange->options.biases);
+    moe_stops_free(&exchange->rules.stops);
+    moe_buf_free(&exchange->out);
+    free(exchange);
+}
+
+bool moe_exchange_streams(const moe_exchange *exchange)
+{
+    return exchange->stream;
+}
+
+const moe_task *moe_exchange_tasks(const moe_exchange *exchange, int *count)
+{
+    *count = exchange->input_count;
+    return exchange->tasks;
+}
+
+static moe_choice *choice_at(moe_exchange *exchange, int task, int choice)
+{
+    return &exchange->choices[task * exchange->options.choices + choice];
+}
+
+/* Also passes on any failure to gather, since the caller watches only the output. */
+static size_t gathered_bytes(moe_choice *choice)
+{
+    size_t size = choice->reasoning.size + choice->text.size;
+    bool failed = choice->reasoning.failed || choice->text.failed;
+    for (int i = 0; i < MOE_LOGPROB_LISTS; i++) {
+        size += choice->logprobs[i].size;
+        failed |= choice->logprobs[i].failed;
+    }
+    choice->exchange->out.failed |= failed || moe_reply_failed(&choice->reply);
+    return size;
+}
+
+bool moe_exchange_token(moe_exchange *exchange, int task, int choice_of_task,
+                        const moe_sampled *sampled)
+{
+    moe_choice *choice = choice_at(exchange, task, choice_of_task);
+    if (!exchange->options.max_tokens) {
+        choice->cut_short = true;
+        return true;
+    }
+    choice->generated++;
+    exchange->usage.completion_tokens++;
+    if (sampled->is_stop)
+        return false;
+
+    if (exchange->options.top_logprobs >= 0)
+        exchange->dialect->logprob(choice, sampled);
+    const bool stopped = moe_reply_token(&choice->reply, sampled->chosen.token);
+    const size_t share = MOE_MAX_GATHERED_BYTES / (size_t)exchange->choice_count;
+    choice->cut_short = gathered_bytes(choice) > share && !stopped;
+    return stopped || choice->cut_short;
+}
+
+void moe_exchange_finish(moe_exchange *exchange, int task, int choice_of_task, moe_finish finish,
+                         const moe_timings *timings)
+{
+    moe_choice *choice = choice_at(exchange, task, choice_of_task);
+    choice->finish = choice->cut_short ? MOE_FINISH_LENGTH : finish;
+    if (moe_reply_end(&choice->reply))
+        choice->finish = MOE_FINISH_STOP;
+    choice->finished = true;
+    gathered_bytes(choice);
+
+    /* A prompt is computed once, however many replies it has. */
+    if (!choice_of_task)
+        exchange->usage.cached_tokens += (uint32_t)timings->cached_tokens;
+    exchange->prompt_ms = fmax(exchange->prompt_ms, timings->prompt_ms);
+    exchange->predicted_ms = fmax(exchange->predicted_ms, timings->predicted_ms);
+    exchange->unfinished--;
+    exchange->dialect->finish(choice);
+}
+
+moe_buf *moe_exchange_output(moe_exchange *exchange)
+{
+    return &exchange->out;
+}
+
+moe_usage moe_exchange_usage(const moe_exchange *exchange)
+{
+    return exchange->usage;
+}

@@ -1,0 +1,121 @@
+#include "engine/api/inputs.h"
+
+#include <stdio.h>
+
+#include "engine/base/utf8.h"
+
+size_t moe_counting_limit(const moe_service *service)
+{
+    return service->context > MOE_MAX_COUNTED_TOKENS ? (size_t)service->context
+                                                     : MOE_MAX_COUNTED_TOKENS;
+}
+
+bool moe_make_inputs(moe_exchange *exchange, size_t count, moe_field blame)
+{
+    if (moe_field_failed(blame))
+        return false;
+    exchange->inputs = moe_field_allocate(blame, count, sizeof(*exchange->inputs));
+    exchange->input_count = exchange->inputs ? (int)count : 0;
+    return exchange->inputs;
+}
+
+bool moe_render(const moe_service *service, moe_conversation *conversation, moe_prompt *prompt,
+                moe_field blame)
+{
+    if (!service->template)
+        moe_refuse(blame, "this model has no chat template; use /completions, or give it one "
+                          "with the `template` directive");
+    if (moe_field_failed(blame))
+        return false;
+
+    if (conversation->thinking == MOE_THINKING_UNSAID && service->reasoning != MOE_REASONING_AUTO)
+        conversation->thinking =
+            service->reasoning == MOE_REASONING_ON ? MOE_THINKING_ON : MOE_THINKING_OFF;
+    conversation->preserve_reasoning = service->preserve_reasoning;
+
+    const moe_chat_format format = {service->vocab, service->tokenizer, service->template,
+                                    service->template_source};
+    moe_error cause;
+    if (!moe_prompt_render(&format, conversation, prompt, &cause))
+        return true;
+    moe_refuse_because(blame, &cause);
+    return false;
+}
+
+static void tokenize(const moe_service *service, moe_str text, const moe_stretch *stretches,
+                     size_t stretch_count, bool add_bos, moe_tokens *tokens, moe_field blame)
+{
+    moe_error cause;
+    if (moe_field_failed(blame))
+        return;
+    if ((text.size && moe_tokenize(service->tokenizer, text, stretches, stretch_count,
+                                   moe_counting_limit(service), tokens, &cause)) ||
+        (add_bos && moe_prompt_add_bos(service->vocab, tokens, &cause)))
+        moe_refuse_because(blame, &cause);
+}
+
+void moe_tokenize_plain(const moe_service *service, moe_str text, unsigned match, bool add_bos,
+                        moe_tokens *tokens, moe_field blame)
+{
+    tokenize(service, text, &(moe_stretch){text.size, match}, 1, add_bos, tokens, blame);
+}
+
+void moe_input_conversation(moe_exchange *exchange, moe_conversation *conversation, moe_field blame)
+{
+    const moe_service *service = exchange->service;
+    moe_prompt prompt;
+    if (!moe_make_inputs(exchange, 1, blame) || !moe_render(service, conversation, &prompt, blame))
+        return;
+    const moe_rendered *rendered = &prompt.rendered;
+    moe_tokens *tokens = &exchange->inputs[0].tokens;
+    tokenize(service, (moe_str){rendered->text.data, rendered->text.size}, prompt.stretches,
+             rendered->span_count, true, tokens, blame);
+    moe_check_prompt_size(service, tokens->count, blame);
+    exchange->rules.thought = prompt.thought;
+    moe_prompt_free(&prompt);
+}
+
+void moe_read_token_ids(const moe_service *service, moe_field array, moe_tokens *tokens)
+{
+    const size_t count = moe_read_array(array, moe_counting_limit(service));
+    int32_t *ids = moe_field_allocate(array, count, sizeof(*ids));
+    if (!ids)
+        return;
+    for (size_t i = 0; i < count && !moe_field_failed(array); i++) {
+        const moe_field id = moe_required(moe_element(&array, i));
+        ids[i] = (int32_t)moe_read_integer(id, 0, service->vocab->count - 1, 0);
+    }
+    *tokens = (moe_tokens){ids, count, count};
+}
+
+void moe_detokenize(const moe_service *service, const moe_tokens *tokens, moe_buf *out)
+{
+    moe_buf bytes = {0};
+    for (size_t i = 0; i < tokens->count; i++) {
+        const moe_str piece = moe_token_bytes(service->tokenizer, tokens->ids[i]);
+        moe_buf_add(&bytes, piece.data, piece.size);
+    }
+    if (bytes.size)
+        moe_utf8_repair(out, bytes.data, bytes.size);
+    out->failed |= bytes.failed;
+    moe_buf_free(&bytes);
+}
+
+/*
+ * Agents compact their history when they see these words, and adopt the number after `>` as the
+ * window. No other error may use them, nor their kin that docs/api.md lists.
+ */
+void moe_check_prompt_size(const moe_service *service, size_t count, moe_field blame)
+{
+    const size_t context = (size_t)service->context;
+    if (!count)
+        moe_refuse(blame, "must not be empty");
+    if (count < context || moe_field_failed(blame))
+        return;
+
+    moe_refuse(blame, "overflows"); /* for the field's path */
+    moe_error *err = blame.err;
+    err->kind = MOE_E_CONTEXT;
+    snprintf(err->message, sizeof(err->message), "prompt is too long: %zu tokens > %zu maximum",
+             count, count > context ? context : context - 1);
+}

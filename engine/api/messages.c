@@ -1,0 +1,218 @@
+#include "engine/api/messages.h"
+
+#include <string.h>
+
+#include "engine/api/options.h"
+
+static moe_role read_role(moe_field field)
+{
+    static const struct {
+        const char *name;
+        moe_role role;
+    } roles[] = {
+        {"system", MOE_ROLE_SYSTEM},       {"developer", MOE_ROLE_SYSTEM}, {"user", MOE_ROLE_USER},
+        {"assistant", MOE_ROLE_ASSISTANT}, {"tool", MOE_ROLE_TOOL},
+    };
+    const moe_str name = moe_read_text(moe_required(field));
+    for (size_t i = 0; i < sizeof(roles) / sizeof(*roles); i++) {
+        if (moe_str_is(name, roles[i].name))
+            return roles[i].role;
+    }
+    moe_refuse(field, "must be system, developer, user, assistant or tool");
+    return MOE_ROLE_USER;
+}
+
+static moe_str read_part(moe_field part)
+{
+    if (moe_json_is_text(part.value) || !moe_read_object(part))
+        return moe_read_text(part);
+
+    const moe_field type = moe_member(&part, "type");
+    const moe_str name = moe_read_text(type);
+    if (moe_str_is(name, "refusal"))
+        return moe_read_text(moe_required(moe_member(&part, "refusal")));
+    if (type.value && !moe_str_is(name, "text") && !moe_str_is(name, "input_text") &&
+        !moe_str_is(name, "output_text"))
+        moe_refuse(type, "only text is supported, not images, audio or files");
+    return moe_read_text(moe_required(moe_member(&part, "text")));
+}
+
+/* Parts are joined with nothing between, as Qwen's templates join them. */
+static void read_content(moe_field field, moe_buf *content)
+{
+    if (moe_json_is_text(field.value)) {
+        const moe_str text = moe_read_text(field);
+        moe_buf_add(content, text.data, text.size);
+        return;
+    }
+    if (field.value && !json_is_array(field.value))
+        moe_refuse(field, "must be a string, an array of parts, or null");
+    const size_t count = moe_read_array(field, MOE_MAX_PARTS);
+    for (size_t i = 0; i < count; i++) {
+        const moe_str text = read_part(moe_element(&field, i));
+        moe_buf_add(content, text.data, text.size);
+    }
+}
+
+static void read_calls(moe_field field, moe_message *message)
+{
+    const size_t count = moe_read_array(field, MOE_MAX_CALLS);
+    message->calls = count ? moe_field_allocate(field, count, sizeof(*message->calls)) : NULL;
+    for (size_t i = 0; message->calls && i < count; i++) {
+        const moe_field call = moe_required(moe_element(&field, i));
+        moe_read_object(call);
+        const moe_field function = moe_required(moe_member(&call, "function"));
+        moe_read_object(function);
+        moe_call *to = &message->calls[message->call_count++];
+        to->id = moe_read_text(moe_member(&call, "id"));
+        to->name = moe_read_text(moe_required(moe_member(&function, "name")));
+        to->arguments = moe_member(&function, "arguments").value;
+    }
+}
+
+static void read_message(moe_field field, moe_message *message)
+{
+    if (!moe_read_object(moe_required(field)))
+        return;
+    message->role = read_role(moe_member(&field, "role"));
+    read_content(moe_member(&field, "content"), &message->content);
+    message->name = moe_read_text(moe_member(&field, "name"));
+    if (message->role == MOE_ROLE_TOOL)
+        message->call_id = moe_read_text(moe_member(&field, "tool_call_id"));
+    if (message->role == MOE_ROLE_ASSISTANT) {
+        message->reasoning =
+            moe_read_text(moe_either_member(&field, "reasoning_content", "reasoning"));
+        read_calls(moe_member(&field, "tool_calls"), message);
+        moe_refuse_unsupported(&field, "function_call");
+    }
+}
+
+static void read_messages(moe_field field, moe_conversation *conversation)
+{
+    const size_t count = moe_read_array(moe_required(field), MOE_MAX_MESSAGES);
+    if (!count)
+        moe_refuse(field, "must not be empty");
+    conversation->messages = moe_field_allocate(field, count, sizeof(*conversation->messages));
+    for (size_t i = 0; i < count && !moe_field_failed(field); i++)
+        read_message(moe_element(&field, i),
+                     &conversation->messages[conversation->message_count++]);
+}
+
+/* Hosted kinds, such as web_search, are another server's business and are left out. */
+static bool is_function(moe_field tool)
+{
+    if (!moe_read_object(moe_required(tool)))
+        return false;
+    const moe_field type = moe_member(&tool, "type");
+    const moe_str kind = moe_read_text(type);
+    if (moe_str_is(kind, "custom"))
+        moe_refuse(type, "custom tools are not supported");
+    if (type.value && !moe_str_is(kind, "function"))
+        return false;
+
+    const moe_field function = moe_required(moe_member(&tool, "function"));
+    moe_read_object(function);
+    moe_read_text(moe_required(moe_member(&function, "name")));
+    moe_read_text(moe_member(&function, "description"));
+    moe_read_object(moe_member(&function, "parameters"));
+    return true;
+}
+
+static bool read_tool_choice(moe_field field)
+{
+    const moe_str choice = moe_json_is_text(field.value) ? moe_read_text(field) : (moe_str){0};
+    if (field.value && !moe_str_is(choice, "auto") && !moe_str_is(choice, "none"))
+        moe_refuse(field, "only \"auto\" and \"none\" are supported; a call cannot be forced");
+    return !moe_str_is(choice, "none");
+}
+
+static void read_tools(const moe_field *body, moe_conversation *conversation)
+{
+    const bool offered = read_tool_choice(moe_member(body, "tool_choice"));
+    const moe_field tools = moe_member(body, "tools");
+    const size_t count = moe_read_array(tools, MOE_MAX_TOOLS);
+    for (size_t i = 0; i < count && !moe_field_failed(tools); i++) {
+        const moe_field tool = moe_element(&tools, i);
+        if (!is_function(tool) || !offered)
+            continue;
+        if (!conversation->tools)
+            conversation->tools = json_array();
+        if (json_array_append(conversation->tools, (json_t *)tool.value))
+            moe_fail_memory(tools.err);
+    }
+    moe_refuse_unsupported(body, "functions");
+}
+
+static const json_t *read_variables(moe_field field)
+{
+    if (!moe_read_object(field))
+        return NULL;
+    if (json_object_size(field.value) > MOE_MAX_VARIABLES)
+        moe_refuse(field, "may have at most %d members", MOE_MAX_VARIABLES);
+
+    const char *name;
+    size_t size;
+    json_t *value;
+    json_object_keylen_foreach((json_t *)field.value, name, size, value)
+    {
+        if (strlen(name) != size)
+            moe_refuse(field, "a name may not hold a NUL");
+        else if (moe_prompt_reserves(name) && !json_is_null(value))
+            moe_refuse(moe_member(&field, name), "is set by the server and cannot be replaced");
+    }
+    return field.value;
+}
+
+/* In these two, a switch that is present overrules what came before. */
+
+static void read_switch(moe_field field, moe_thinking *thinking)
+{
+    if (field.value)
+        *thinking = moe_read_bool(field, false) ? MOE_THINKING_ON : MOE_THINKING_OFF;
+}
+
+/* Clients keep adding levels and modes, and all but one of them mean that the model thinks. */
+static void read_level(moe_field field, const char *off, moe_thinking *thinking)
+{
+    const moe_str level = moe_read_text(field);
+    if (level.size)
+        *thinking = moe_str_is(level, off) ? MOE_THINKING_OFF : MOE_THINKING_ON;
+}
+
+/* From the weakest switch to the strongest. */
+static moe_thinking read_thinking(const moe_field *body, const moe_field *variables)
+{
+    moe_thinking thinking = MOE_THINKING_UNSAID;
+    read_level(moe_member(body, "reasoning_effort"), "none", &thinking);
+
+    const moe_field reasoning = moe_member(body, "reasoning");
+    if (json_is_boolean(reasoning.value)) {
+        read_switch(reasoning, &thinking);
+    } else if (moe_read_object(reasoning)) {
+        read_level(moe_member(&reasoning, "effort"), "none", &thinking);
+        read_switch(moe_member(&reasoning, "enabled"), &thinking);
+    }
+
+    const moe_field mode = moe_member(body, "thinking");
+    if (json_is_boolean(mode.value))
+        read_switch(mode, &thinking);
+    else if (moe_read_object(mode))
+        read_level(moe_member(&mode, "type"), "disabled", &thinking);
+
+    read_switch(moe_member(body, "enable_thinking"), &thinking);
+    read_switch(moe_member(variables, "enable_thinking"), &thinking);
+    return thinking;
+}
+
+void moe_read_conversation(const moe_field *body, moe_conversation *conversation)
+{
+    read_messages(moe_member(body, "messages"), conversation);
+    read_tools(body, conversation);
+
+    const moe_field variables = moe_member(body, "chat_template_kwargs");
+    conversation->variables = read_variables(variables);
+    conversation->thinking = read_thinking(body, &variables);
+    conversation->no_generation_prompt =
+        !moe_read_bool(moe_member(body, "add_generation_prompt"), true);
+    moe_refuse_unsupported(body, "continue_final_message");
+}

@@ -1,0 +1,16 @@
+/* The conversation in a body of OpenAI's chat completions. */
+#ifndef MOE_API_MESSAGES_H
+#define MOE_API_MESSAGES_H
+
+#include "engine/api/fields.h"
+#include "engine/chat/conversation.h"
+
+#define MOE_MAX_MESSAGES 65536
+#define MOE_MAX_PARTS 4096 /* of one message's content */
+#define MOE_MAX_CALLS 1024 /* in one message */
+#define MOE_MAX_TOOLS 4096
+
+/* Fills a zeroed conversation, which the caller frees on failure too. */
+void moe_read_conversation(const moe_field *body, moe_conversation *conversation);
+
+#endif
