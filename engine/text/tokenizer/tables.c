@@ -9,7 +9,7 @@
 #define RANK_MASK ((1U << RANK_BITS) - 1)
 #define MAX_TOKEN_SIZE 2048 /* times MOE_MAX_VOCAB, this fits `starts` */
 
-_Static_assert(MOE_MAX_VOCAB <= 1 << ID_BITS, "a merge slot holds two ids");
+_Static_assert((MOE_MAX_VOCAB - 1) >> ID_BITS == 0, "a merge slot holds two ids");
 
 static uint64_t mix(uint64_t value)
 {

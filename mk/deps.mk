@@ -1,0 +1,25 @@
+# Installing what is missing. A target that compiles afterwards does so in a make of its own,
+# because this one read the makefiles before there was a compiler to ask.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+SUBMAKE_FLAGS = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
+
+# Named by its contents, so that checkouts with different pins do not disturb each other.
+VENV := $(CACHE)/venv-$(shell sha256sum requirements.txt | cut -c1-12)
+
+APT_BUILD = gcc libc6-dev pkgconf libjansson-dev libpcre2-dev libutf8proc-dev libhwloc-dev \
+	libssl-dev zlib1g-dev $(if $(NGINX_SRC),,nginx nginx-dev) python3 curl ca-certificates
+APT_TEST = $(APT_BUILD) libcmocka-dev python3-venv openssl
+APT_LINT = $(APT_TEST) clang-format clang-tidy shellcheck
+
+.PHONY: deps deps-test deps-lint
+
+deps:
+	@scripts/install-packages $(APT_BUILD)
+
+deps-test: APT_WANTED = $(APT_TEST)
+deps-lint: APT_WANTED = $(APT_LINT)
+deps-test deps-lint:
+	@scripts/install-packages $(APT_WANTED)
+	@PYTHON="$(PYTHON)" scripts/install-python "$(VENV)" requirements.txt

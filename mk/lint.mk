@@ -1,0 +1,41 @@
+# Formatting and static checks. clang-tidy looks again only at files that may have changed.
+
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+
+LINT_FILES := $(sort $(shell find $(wildcard engine kernels ngx_moe_module tests tools) -name '*.[ch]'))
+TIDY_SOURCES := $(ENGINE_SOURCES) $(filter-out engine/% kernels/% %.h,$(LINT_FILES))
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' --exclude='*.py*' $(wildcard .ci scripts tools))
+
+.PHONY: lint lint-format lint-tidy lint-python lint-shell format
+
+lint: deps-lint
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync lint-format lint-python lint-shell lint-tidy
+
+lint-format:
+	@$(CLANG_FORMAT) --dry-run --Werror $(LINT_FILES)
+
+lint-python:
+	@"$(VENV)/bin/ruff" check --quiet
+	@"$(VENV)/bin/ruff" format --check --quiet
+	@"$(VENV)/bin/mypy" --no-error-summary
+
+lint-shell:
+	@shellcheck $(SHELL_SCRIPTS)
+
+lint-tidy: $(TIDY_SOURCES:%.c=$(BUILD)/tidy/%.ok)
+
+TIDY_MODULE := $(filter $(BUILD)/tidy/ngx_moe_module/%,$(TIDY_SOURCES:%.c=$(BUILD)/tidy/%.ok))
+$(TIDY_MODULE): TIDY_FLAGS = $(NGINX_CPPFLAGS)
+$(TIDY_MODULE): | nginx-headers
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(LINT_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	@$(CLANG_TIDY) --quiet $< -- $(MOE_CPPFLAGS) $(TIDY_FLAGS) $(call isa_flags,$<) \
+		-fno-caret-diagnostics
+	@touch $@
+
+format: deps-lint
+	@$(CLANG_FORMAT) -i $(LINT_FILES)
+	@"$(VENV)/bin/ruff" check --quiet --select I --fix
+	@"$(VENV)/bin/ruff" format --quiet

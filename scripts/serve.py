@@ -1,0 +1,223 @@
+"""Starts and stops an nginx of its own that serves one model on loopback."""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+from scripts import hub
+from scripts.download import DownloadError, RefusedError
+
+DEFAULT_MODEL = "Qwen/Qwen3.5-0.8B"
+FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SILENCE_SECONDS = 60  # loading may take any time, as long as nginx answers
+
+
+class ServeError(Exception):
+    pass
+
+
+def default_model(cache: Path) -> Path:
+    try:
+        return hub.fetch(DEFAULT_MODEL, cache)
+    except RefusedError as error:
+        print(f"The hub refused {DEFAULT_MODEL}: {error}", file=sys.stderr)
+    except DownloadError as error:
+        if not hub.kept(FALLBACK_MODEL, cache):
+            raise
+        print(f"Could not download {DEFAULT_MODEL}: {error}", file=sys.stderr)
+    print(f"Using {FALLBACK_MODEL} instead.", file=sys.stderr)
+    return hub.fetch(FALLBACK_MODEL, cache)
+
+
+def find_model(name: str, cache: Path) -> Path:
+    if not name:
+        return default_model(cache)
+    path = Path(os.path.expanduser(name))
+    if path.exists():
+        return Path(os.path.abspath(path))
+    match = hub.NAME.fullmatch(name)
+    if not match or match["repository"].endswith(".gguf"):
+        raise ServeError(f"{name} is not a file, a folder or a hub name such as {DEFAULT_MODEL}")
+    return hub.fetch(name, cache)
+
+
+def quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def configuration(module: Path, model: Path, port: int, temp: Path) -> str:
+    temp_paths = "\n    ".join(
+        f"{kind}_temp_path {quoted(temp / kind)};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    return f"""\
+# Written anew by each `make run`.
+load_module {quoted(module)};
+pid nginx.pid;
+error_log error.log notice;
+
+events {{ }}
+
+http {{
+    access_log access.log;
+    {temp_paths}
+
+    server {{
+        listen 127.0.0.1:{port};
+        location /v1/ {{ moe_pass {quoted(model)}; }}
+        location = /health {{ moe_health; }}
+    }}
+}}
+"""
+
+
+def make_temp(prefix: Path) -> Path:
+    """Root's workers run as an unprivileged user, who may be unable to reach the prefix."""
+    temp = prefix / "temp"
+    if os.geteuid() == 0:
+        temp.symlink_to(tempfile.mkdtemp(prefix="ngx_moe-"))
+        temp.chmod(0o755)
+    else:
+        temp.mkdir()
+    return temp.resolve()
+
+
+def remove_temp(prefix: Path) -> None:
+    temp = prefix / "temp"
+    if temp.resolve().parent == prefix or temp.resolve().name.startswith("ngx_moe-"):
+        shutil.rmtree(temp.resolve(), ignore_errors=True)
+    temp.unlink(missing_ok=True)
+
+
+def is_master(pid: int, prefix: Path) -> bool:
+    """A stale pid file may name some other process by now."""
+    try:
+        title = Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return False
+    return title.startswith(b"nginx: master") and b" -p %s " % bytes(prefix) in title
+
+
+def master_pid(prefix: Path) -> int | None:
+    try:
+        pid = int((prefix / "nginx.pid").read_text())
+    except (FileNotFoundError, ValueError):
+        return None
+    return pid if is_master(pid, prefix) else None
+
+
+def stop(prefix: Path) -> bool:
+    """Whether there was a server to stop."""
+    pid = master_pid(prefix)
+    if pid:
+        os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + SILENCE_SECONDS
+        while is_master(pid, prefix):
+            if time.monotonic() > deadline:
+                raise ServeError(f"nginx (process {pid}) does not stop")
+            time.sleep(0.05)
+    remove_temp(prefix)
+    return bool(pid)
+
+
+def ask_health(url: str) -> dict[str, Any] | None:
+    """None while nothing answers."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            response = direct.open(f"{url}/health", timeout=5)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return {**json.load(response), "ready": response.status == 200}
+    return None
+
+
+def wait_until_healthy(url: str) -> None:
+    last_answer = time.monotonic()
+    while time.monotonic() - last_answer < SILENCE_SECONDS:
+        if health := ask_health(url):
+            if health.pop("ready"):
+                return
+            if health.get("status") == "failed":
+                raise ServeError(f"the model did not load: {json.dumps(health)}")
+            last_answer = time.monotonic()
+        time.sleep(0.1)
+    raise ServeError(f"nginx does not answer at {url}")
+
+
+def launch(nginx: str, prefix: Path, port: int) -> None:
+    # To a file, because the daemon may keep its standard error open.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        command = [nginx, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr"]
+        if not subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+            return
+        output.seek(0)
+        said = output.read().strip()
+    if "Address already in use" in said:
+        raise ServeError(f"port {port} is in use; choose another with `make run PORT=N`")
+    raise ServeError(f"nginx did not start:\n{said}")
+
+
+def curl_line(url: str) -> str:
+    question = {"role": "user", "content": "What is the capital of France?"}
+    body = json.dumps({"messages": [question], "stream": True})
+    return f"curl -N {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'"
+
+
+def start(args: argparse.Namespace, prefix: Path) -> None:
+    model = find_model(args.model, args.cache)
+    url = f"http://127.0.0.1:{args.port}"
+    stop(prefix)
+    prefix.mkdir(parents=True, exist_ok=True)
+    text = configuration(args.module.resolve(), model, args.port, make_temp(prefix))
+    (prefix / "nginx.conf").write_text(text, errors="surrogateescape")
+
+    print(f"Loading {model}", flush=True)
+    try:
+        launch(args.nginx, prefix, args.port)
+        wait_until_healthy(url)
+    except BaseException:
+        stop(prefix)
+        raise
+    print(f"Serving at {url}/v1. The configuration and logs are in {prefix}.")
+    print(f"`make stop` ends it. Try:\n\n{curl_line(url)}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prefix", type=Path, required=True)
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    verbs.add_parser("stop")
+    starting = verbs.add_parser("start")
+    starting.add_argument("--module", type=Path, required=True)
+    starting.add_argument("--cache", type=Path, required=True)
+    starting.add_argument("--port", type=int, required=True)
+    starting.add_argument("--model", default="", help="a file, a folder or a hub name")
+    starting.add_argument("--nginx", default=shutil.which("nginx") or "/usr/sbin/nginx")
+    args = parser.parse_args()
+
+    try:
+        if args.verb == "start":
+            start(args, args.prefix.resolve())
+        else:
+            print("Stopped." if stop(args.prefix.resolve()) else "Not running.")
+    except (ServeError, DownloadError, OSError) as error:
+        sys.exit(f"error: {hub.explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. A download resumes next time.")
+
+
+if __name__ == "__main__":
+    main()
