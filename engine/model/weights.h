@@ -64,6 +64,7 @@ typedef struct moe_weights {
 /*
  * Checks every tensor's name, type and shape, and that the kernels can run the geometry. Copies
  * the small tensors as floats and touches no matrix. The checkpoint must outlive the result.
+ * Errors name the file and the cause.
  */
 moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err);
 void moe_weights_free(moe_weights *weights);

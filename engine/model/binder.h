@@ -1,0 +1,36 @@
+/*
+ * Finds a tensor by its role and checks its type and shape at once. The first failure sticks and
+ * later calls give zeroed views and NULL, so a caller binds a whole part and checks once.
+ */
+#ifndef MOE_MODEL_BINDER_H
+#define MOE_MODEL_BINDER_H
+
+#include "engine/files/checkpoint.h"
+#include "engine/model/names.h"
+
+typedef struct moe_binder {
+    const moe_checkpoint *checkpoint;
+    moe_naming naming;
+    bool *bound;     /* for each tensor of the checkpoint */
+    moe_buf *blocks; /* pointers to all that was allocated, for the caller to free */
+    moe_error *err;
+    bool failed;
+} moe_binder;
+
+/* Zeroed memory that is recorded in `blocks`. */
+void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size);
+
+/* Blames the file of `tensor`, or the whole checkpoint if that is NULL. */
+MOE_PRINTF(3)
+void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *format, ...);
+
+const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role);
+
+/* The first of `count` matrices that follow each other in one tensor. */
+moe_matrix moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols);
+moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols);
+
+/* A copy of a small tensor, whose values are all finite. */
+float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols);
+
+#endif

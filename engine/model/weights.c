@@ -1,0 +1,313 @@
+/* Which tensors each part of a model has, and the few that are rewritten at load. */
+#include "engine/model/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/model/binder.h"
+#include "engine/model/geometry.h"
+
+typedef struct owner {
+    moe_weights weights;
+    moe_buf blocks;
+} owner;
+
+static bool in_folder(const moe_binder *binder)
+{
+    return binder->naming.format == MOE_FORMAT_FOLDER;
+}
+
+static const float *bind_gain(moe_binder *binder, moe_role role, int size)
+{
+    float *gain = moe_bind_floats(binder, role, 1, size);
+    if (gain && in_folder(binder) && binder->naming.architecture->hybrid)
+        for (int i = 0; i < size; i++)
+            gain[i] += 1;
+    return gain;
+}
+
+static void bind_attention(moe_binder *binder, moe_attention_weights *out, const moe_shape *shape)
+{
+    const int queries = shape->heads * shape->head_size, keys = shape->kv_heads * shape->head_size;
+    const int query_rows = shape->gated_attention ? 2 * queries : queries;
+    out->query = moe_bind_matrix(binder, MOE_ROLE_QUERY, query_rows, shape->width);
+    out->key = moe_bind_matrix(binder, MOE_ROLE_KEY, keys, shape->width);
+    out->value = moe_bind_matrix(binder, MOE_ROLE_VALUE, keys, shape->width);
+    out->out = moe_bind_matrix(binder, MOE_ROLE_ATTENTION_OUT, shape->width, queries);
+    if (binder->naming.architecture->head_norms) {
+        out->query_gain = bind_gain(binder, MOE_ROLE_QUERY_NORM, shape->head_size);
+        out->key_gain = bind_gain(binder, MOE_ROLE_KEY_NORM, shape->head_size);
+    }
+}
+
+static const float *bind_conv(moe_binder *binder, int channels, int taps)
+{
+    float *conv = moe_bind_floats(binder, MOE_ROLE_DELTA_CONV, channels, taps);
+    if (!conv)
+        return NULL;
+    const size_t size = (size_t)channels * (size_t)taps * sizeof(float);
+    float *stored = malloc(size);
+    if (!stored) {
+        moe_fail_memory(binder->err);
+        binder->failed = true;
+        return NULL;
+    }
+    memcpy(stored, conv, size);
+    for (int channel = 0; channel < channels; channel++)
+        for (int tap = 0; tap < taps; tap++)
+            conv[tap * channels + channel] = stored[channel * taps + tap];
+    free(stored);
+    return conv;
+}
+
+static const float *bind_decay(moe_binder *binder, int heads)
+{
+    float *decay = moe_bind_floats(binder, MOE_ROLE_DELTA_DECAY, 1, heads);
+    for (int i = 0; decay && i < heads; i++) {
+        if (in_folder(binder))
+            decay[i] = -expf(decay[i]);
+        if (decay[i] > 0 || isinf(decay[i]))
+            moe_bind_fail(binder, moe_bind_find(binder, MOE_ROLE_DELTA_DECAY),
+                          "gives a decay of %g, which must be finite and not positive", decay[i]);
+    }
+    return decay;
+}
+
+static void bind_deltanet(moe_binder *binder, moe_deltanet_weights *out, const moe_shape *shape)
+{
+    const int heads = shape->value_heads, values = heads * shape->state_size;
+    const int channels = (int)moe_deltanet_channels(shape->key_heads, heads, shape->state_size);
+    out->mixed = moe_bind_matrix(binder, MOE_ROLE_DELTA_MIXED, channels, shape->width);
+    out->gate = moe_bind_matrix(binder, MOE_ROLE_DELTA_GATE, values, shape->width);
+    out->alpha = moe_bind_matrix(binder, MOE_ROLE_DELTA_ALPHA, heads, shape->width);
+    out->beta = moe_bind_matrix(binder, MOE_ROLE_DELTA_BETA, heads, shape->width);
+    out->out = moe_bind_matrix(binder, MOE_ROLE_DELTA_OUT, shape->width, values);
+    out->conv = bind_conv(binder, channels, shape->conv_taps);
+    out->decay = bind_decay(binder, heads);
+    out->dt_bias = moe_bind_floats(binder, MOE_ROLE_DELTA_BIAS, 1, heads);
+    /* The one norm that every format stores as the gain itself. */
+    out->gain = moe_bind_floats(binder, MOE_ROLE_DELTA_NORM, 1, shape->state_size);
+}
+
+/* The first of `count` stacked MLPs whose three roles start at `gate`. */
+static moe_mlp bind_mlps(moe_binder *binder, moe_role gate, int count, int hidden, int width)
+{
+    moe_mlp mlp;
+    mlp.gate = moe_bind_stack(binder, gate, count, hidden, width);
+    mlp.up = moe_bind_stack(binder, gate + 1, count, hidden, width);
+    mlp.down = moe_bind_stack(binder, gate + 2, count, width, hidden);
+    return mlp;
+}
+
+static moe_matrix rows_from(moe_matrix view, size_t first, int rows)
+{
+    view.data += first * view.stride;
+    view.rows = rows;
+    return view;
+}
+
+static void bind_stacked_experts(moe_binder *binder, moe_mlp *experts, int count, int hidden,
+                                 int width)
+{
+    const bool fused = moe_bind_find(binder, MOE_ROLE_EXPERTS_GATE_UP);
+    moe_mlp first;
+    if (fused) {
+        first.gate = moe_bind_stack(binder, MOE_ROLE_EXPERTS_GATE_UP, count, 2 * hidden, width);
+        first.up = first.gate;
+        first.down = moe_bind_stack(binder, MOE_ROLE_EXPERTS_DOWN, count, width, hidden);
+    } else {
+        first = bind_mlps(binder, MOE_ROLE_EXPERTS_GATE, count, hidden, width);
+    }
+    for (size_t i = 0; i < (size_t)count && !binder->failed; i++) {
+        const size_t row = i * (size_t)first.gate.rows;
+        experts[i].gate = rows_from(first.gate, row, hidden);
+        experts[i].up = rows_from(first.up, fused ? row + (size_t)hidden : row, hidden);
+        experts[i].down = rows_from(first.down, i * (size_t)width, width);
+    }
+}
+
+static void bind_separate_experts(moe_binder *binder, moe_mlp *experts, int count, int hidden,
+                                  int width)
+{
+    for (int i = 0; i < count && !binder->failed; i++) {
+        binder->naming.expert = i;
+        experts[i] = bind_mlps(binder, MOE_ROLE_EXPERT_GATE, 1, hidden, width);
+        if (experts[i].gate.type != experts->gate.type || experts[i].up.type != experts->up.type ||
+            experts[i].down.type != experts->down.type)
+            moe_bind_fail(binder, NULL, "experts 0 and %d of layer %d differ in type", i,
+                          binder->naming.layer);
+    }
+}
+
+static void bind_feed_forward(moe_binder *binder, moe_layer *layer, const moe_geometry *geometry)
+{
+    const int width = geometry->shape.width, count = geometry->shape.experts;
+    if (!count) {
+        layer->dense = bind_mlps(binder, MOE_ROLE_DENSE_GATE, 1, geometry->dense_hidden, width);
+        return;
+    }
+    layer->router = moe_bind_matrix(binder, MOE_ROLE_ROUTER, count, width);
+    if (geometry->dense_hidden) {
+        layer->dense = bind_mlps(binder, MOE_ROLE_SHARED_GATE, 1, geometry->dense_hidden, width);
+        layer->dense_gate = moe_bind_matrix(binder, MOE_ROLE_SHARED_ROUTER, 1, width);
+    }
+    moe_mlp *experts = moe_bind_allocate(binder, (size_t)count, sizeof(*experts));
+    if (!experts)
+        return;
+    if (in_folder(binder) && !moe_bind_find(binder, MOE_ROLE_EXPERTS_GATE_UP))
+        bind_separate_experts(binder, experts, count, geometry->expert_hidden, width);
+    else
+        bind_stacked_experts(binder, experts, count, geometry->expert_hidden, width);
+    layer->experts = experts;
+}
+
+static void bind_layer(moe_binder *binder, moe_layer *layer, const moe_geometry *geometry)
+{
+    const moe_shape *shape = &geometry->shape;
+    layer->mixer = geometry->mixers[binder->naming.layer];
+    layer->mixer_gain = bind_gain(binder, MOE_ROLE_MIXER_NORM, shape->width);
+    layer->ffn_gain = bind_gain(binder, MOE_ROLE_FFN_NORM, shape->width);
+    if (layer->mixer == MOE_MIXER_ATTENTION)
+        bind_attention(binder, &layer->attention, shape);
+    else
+        bind_deltanet(binder, &layer->deltanet, shape);
+    bind_feed_forward(binder, layer, geometry);
+}
+
+/* A tied model may store its one table under either name, or under both. */
+static void bind_ends(moe_binder *binder, moe_weights *weights, bool may_tie)
+{
+    const moe_shape *shape = &weights->shape;
+    moe_role embedding = MOE_ROLE_EMBEDDING, head = MOE_ROLE_HEAD;
+    if (may_tie && !moe_bind_find(binder, head))
+        head = embedding;
+    else if (may_tie && in_folder(binder) && !moe_bind_find(binder, embedding))
+        embedding = head;
+    weights->embedding = moe_bind_matrix(binder, embedding, shape->vocab, shape->width);
+    weights->head = moe_bind_matrix(binder, head, shape->vocab, shape->width);
+    weights->final_gain = bind_gain(binder, MOE_ROLE_FINAL_NORM, shape->width);
+}
+
+static const float *bind_frequencies(moe_binder *binder, const moe_geometry *geometry)
+{
+    const int pairs = geometry->shape.rotary / 2;
+    const float *divisors = NULL;
+    if (!in_folder(binder) && moe_bind_find(binder, MOE_ROLE_ROPE_DIVISORS))
+        divisors = moe_bind_floats(binder, MOE_ROLE_ROPE_DIVISORS, 1, pairs);
+    float *frequencies = moe_bind_allocate(binder, (size_t)pairs, sizeof(float));
+    if (!frequencies)
+        return NULL;
+
+    moe_rope_frequencies(frequencies, &geometry->rope, geometry->shape.rotary);
+    for (int i = 0; i < pairs; i++) {
+        if (divisors)
+            frequencies[i] /= divisors[i];
+        if (!(frequencies[i] >= 0 && frequencies[i] <= 1e6F))
+            moe_bind_fail(binder, NULL, "its RoPE scaling gives a frequency of %g", frequencies[i]);
+    }
+    return frequencies;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
+}
+
+/* MTP blocks, vision towers, and a table that old versions of transformers saved. */
+static bool is_spare(const char *name, const moe_geometry *geometry)
+{
+    static const char *const starts[] = {
+        "mtp.",    "model.mtp.", "model.visual.", "model.language_model.visual.",
+        "visual.", "v.",         "mm.",
+    };
+    for (size_t i = 0; i < sizeof(starts) / sizeof(*starts); i++)
+        if (starts_with(name, starts[i]))
+            return true;
+    if (starts_with(name, "blk.")) {
+        const long block = strtol(name + strlen("blk."), NULL, 10);
+        return block >= geometry->shape.layers &&
+               block < geometry->shape.layers + geometry->extra_blocks;
+    }
+    return strstr(name, ".rotary_emb.inv_freq");
+}
+
+/* A tensor that is left over, such as a bias or a scale, was meant to change the answers. */
+static void refuse_unbound(moe_binder *binder, const moe_geometry *geometry)
+{
+    size_t count;
+    const moe_tensor *tensors = moe_checkpoint_tensors(binder->checkpoint, &count);
+    for (size_t i = 0; i < count && !binder->failed; i++)
+        if (!binder->bound[i] && !is_spare(tensors[i].name, geometry))
+            moe_bind_fail(binder, &tensors[i],
+                          "is not supported: a %s model with these settings has no use for it",
+                          geometry->shape.architecture);
+}
+
+static void bind_model(moe_binder *binder, moe_weights *weights, const moe_geometry *geometry)
+{
+    binder->naming.prefix = "model.language_model.";
+    if (!moe_bind_find(binder, MOE_ROLE_MIXER_NORM)) {
+        binder->naming.prefix = "model.";
+        if (geometry->extra_blocks && !moe_bind_find(binder, MOE_ROLE_FFN_NORM))
+            moe_bind_fail(
+                binder, NULL,
+                "it holds only an MTP block, not a whole model; name the model's own file");
+    }
+    weights->shape = geometry->shape;
+    bind_ends(binder, weights, geometry->may_tie);
+    weights->frequencies = bind_frequencies(binder, geometry);
+    weights->layers = moe_bind_allocate(binder, (size_t)geometry->shape.layers, sizeof(moe_layer));
+    for (int i = 0; weights->layers && i < geometry->shape.layers && !binder->failed; i++) {
+        binder->naming.layer = i;
+        bind_layer(binder, &weights->layers[i], geometry);
+    }
+    refuse_unbound(binder, geometry);
+}
+
+moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err)
+{
+    moe_geometry geometry;
+    if (moe_geometry_read(&geometry, checkpoint, err))
+        return NULL;
+
+    size_t count;
+    moe_checkpoint_tensors(checkpoint, &count);
+    owner *model = calloc(1, sizeof(*model));
+    bool *bound = calloc(count + 1, sizeof(*bound));
+    if (!model || !bound) {
+        free(model);
+        free(bound);
+        moe_fail_memory(err);
+        return NULL;
+    }
+    moe_binder binder = {
+        .checkpoint = checkpoint,
+        .naming = {.architecture = geometry.architecture,
+                   .format = moe_checkpoint_format(checkpoint)},
+        .bound = bound,
+        .blocks = &model->blocks,
+        .err = err,
+    };
+    bind_model(&binder, &model->weights, &geometry);
+    free(bound);
+    if (binder.failed) {
+        moe_weights_free(&model->weights);
+        return NULL;
+    }
+    return &model->weights;
+}
+
+void moe_weights_free(moe_weights *weights)
+{
+    owner *model = (owner *)weights;
+    if (!model)
+        return;
+    for (size_t at = 0; at < model->blocks.size; at += sizeof(void *)) {
+        void *block;
+        memcpy((void *)&block, model->blocks.data + at, sizeof(block));
+        free(block);
+    }
+    moe_buf_free(&model->blocks);
+    free(model);
+}
