@@ -104,12 +104,11 @@ typedef struct moe_choice {
 
 /* The largest shapes that a device will meet, from which it sizes its workspace once. */
 typedef struct moe_limits {
-    int tokens, runs;
+    int tokens;
     int inputs;        /* columns of any matrix other than an MLP's `down` */
     int hidden;        /* over a token's MLPs of one call, the sum of their widths */
     int experts, used; /* in a layer; for a token */
-    int heads, head_size;
-    int channels; /* of DeltaNet */
+    int head_size;
 } moe_limits;
 
 typedef struct moe_device moe_device;
@@ -144,7 +143,8 @@ typedef struct moe_backend {
     /* sum[token] += sigmoid(gates[token]) * mlp(in[token]); NULL gates weigh 1 */
     void (*mlp)(moe_device *device, float *sum, const moe_mlp *mlp, const float *gates,
                 const float *in, int tokens);
-    /* sum[token] += weight * experts[expert](in[token]) for each choice */
+    /* sum[token] += weight * experts[expert](in[token]) for each choice; experts are alike in shape
+     */
     void (*experts)(moe_device *device, float *sum, const moe_mlp *experts, int expert_count,
                     const moe_choice *choices, int choice_count, const float *in, int tokens);
 } moe_backend;
@@ -152,5 +152,22 @@ typedef struct moe_backend {
 struct moe_device {
     const moe_backend *ops;
 };
+
+/* With no device it only counts, so one piece of code both plans memory and reserves it. */
+typedef struct moe_reserver {
+    moe_device *device;
+    size_t bytes;
+    bool failed;
+} moe_reserver;
+
+static inline void *moe_reserve(moe_reserver *reserver, size_t count, size_t size)
+{
+    reserver->bytes += count * size;
+    if (!reserver->device)
+        return NULL;
+    void *memory = reserver->device->ops->allocate(reserver->device, count * size);
+    reserver->failed |= !memory;
+    return memory;
+}
 
 #endif

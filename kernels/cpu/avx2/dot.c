@@ -1,0 +1,122 @@
+/* Quantized products for a few tokens, straight from the file's layout at the speed of memory. */
+#include "kernels/cpu/avx2/unpack.h"
+#include "kernels/cpu/avx2/vec.h"
+#include "kernels/cpu/vector/ahead.h"
+
+ALWAYS_INLINE void add_signed_group(moe_type type, int tokens, vec *sums, const uint8_t *data,
+                                    const moe_input_chunk *const *in, int group)
+{
+    /* The instruction wants one unsigned operand, so the inputs take the weights' signs. */
+    const __m256i weights = group_values(type, data, group), magnitudes = _mm256_abs_epi8(weights);
+    const vec scale = spread_half(signed_scale(type, data, group));
+    UNROLL
+    for (int t = 0; t < tokens; t++) {
+        const __m256i inputs = _mm256_sign_epi8(load32(in[t]->q + group * 32), weights);
+        const __m256i sum =
+            _mm256_madd_epi16(_mm256_maddubs_epi16(magnitudes, inputs), _mm256_set1_epi16(1));
+        sums[t] = vec_fma(_mm256_cvtepi32_ps(sum), scale * vec_of(in[t]->scale[group]), sums[t]);
+    }
+}
+
+/* Each group's scale as 16-bit lanes to match its products: words `group` of each 128 bits. */
+ALWAYS_INLINE __m256i scale_words(weight_kind kind, __m128i steps)
+{
+    if (kind == KIND_OFFSET)
+        return _mm256_broadcastsi128_si256(_mm_cvtepu8_epi16(steps));
+    const __m128i even_then_odd =
+        _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
+    return _mm256_cvtepi8_epi16(_mm_shuffle_epi8(steps, even_then_odd));
+}
+
+ALWAYS_INLINE void add_stepped_chunk(moe_type type, int tokens, vec *sums, const uint8_t *data,
+                                     const moe_input_chunk *const *in)
+{
+    const chunk_scales scales = scales_of(type, data);
+    const __m256i words = scale_words(kind_of(type), scales.steps);
+    __m256i totals[MOE_DOT_TOKENS];
+    UNROLL
+    for (int t = 0; t < tokens; t++)
+        totals[t] = _mm256_setzero_si256();
+
+    UNROLL
+    for (int group = 0; group < 8; group++) {
+        const __m256i weights = group_values(type, data, group);
+        const __m256i step =
+            _mm256_shuffle_epi8(words, _mm256_set1_epi16((short)(0x100 + 0x202 * group)));
+        UNROLL
+        for (int t = 0; t < tokens; t++) {
+            const __m256i pairs = _mm256_maddubs_epi16(weights, load32(in[t]->q + group * 32));
+            totals[t] = _mm256_add_epi32(totals[t], _mm256_madd_epi16(pairs, step));
+            /* Keeps the compiler from postponing the sums, which spills their terms. */
+            __asm__("" : "+x"(totals[t]));
+        }
+    }
+
+    const vec first = step_floats(scales.steps, 0), last = step_floats(scales.steps, 1);
+    UNROLL
+    for (int t = 0; t < tokens; t++) {
+        const vec product = _mm256_cvtepi32_ps(totals[t]) * vec_of(in[t]->scale[0]);
+        if (kind_of(type) == KIND_OFFSET) {
+            sums[t] += product * scales.scale - last * scales.offset * vec_load(in[t]->sum);
+        } else {
+            const vec offset =
+                first * vec_load(in[t]->half_sum) + last * vec_load(in[t]->half_sum + 8);
+            sums[t] += (product - vec_of(32) * offset) * scales.scale;
+        }
+    }
+}
+
+ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *panel,
+                       const void *const *inputs)
+{
+    const int chunks = panel->cols / MOE_CHUNK, lead = rows_ahead(panel);
+    for (int row = 0; row < panel->rows; row++) {
+        const uint8_t *data = panel->data + row * panel->stride;
+        uintptr_t later = row_ahead(panel, row + lead);
+        const moe_input_chunk *in[MOE_DOT_TOKENS];
+        vec sums[MOE_DOT_TOKENS];
+        UNROLL
+        for (int t = 0; t < tokens; t++) {
+            in[t] = inputs[t];
+            sums[t] = vec_of(0);
+        }
+
+        for (int chunk = 0; chunk < chunks; chunk++) {
+            prefetch_bytes(later, chunk_bytes(type));
+            if (kind_of(type) == KIND_SIGNED) {
+                UNROLL
+                for (int group = 0; group < 8; group++)
+                    add_signed_group(type, tokens, sums, data, in, group);
+            } else {
+                add_stepped_chunk(type, tokens, sums, data, in);
+            }
+            data += chunk_bytes(type);
+            later += chunk_bytes(type);
+            UNROLL
+            for (int t = 0; t < tokens; t++)
+                in[t]++;
+        }
+        if (kind_of(type) == KIND_SIGNED) {
+            const int groups = panel->cols % MOE_CHUNK / 32;
+            prefetch_bytes(later, groups * chunk_bytes(type) / 8);
+            for (int group = 0; group < groups; group++)
+                add_signed_group(type, tokens, sums, data, in, group);
+        }
+        UNROLL
+        for (int t = 0; t < tokens; t++)
+            out[t * MOE_PANEL + row] = vec_sum(sums[t]);
+    }
+}
+
+#define DEFINE_DOT(name, type)                                                                    \
+    static void dot_##name(float *out, const moe_panel *panel, const void *const *in, int tokens) \
+    {                                                                                             \
+        WITH_CONSTANT_TOKENS(dot, type, tokens, out, panel, in);                                  \
+    }
+MOE_EACH_QUANTIZED_TYPE(DEFINE_DOT)
+
+void moe_dsp_init_dot_avx2(moe_dsp *dsp)
+{
+#define ASSIGN_DOT(name, type) dsp->dot[type] = dot_##name;
+    MOE_EACH_QUANTIZED_TYPE(ASSIGN_DOT)
+}

@@ -1,0 +1,87 @@
+/* What the CPU's operations share: the pool, the kernels and a workspace reserved at start. */
+#ifndef MOE_KERNELS_CPU_DEVICE_H
+#define MOE_KERNELS_CPU_DEVICE_H
+
+#include "kernels/cpu/dsp.h"
+#include "kernels/cpu/pool.h"
+
+/* Floats of scratch a thread. Attention needs the most. */
+#define MOE_SCRATCH (MOE_ATTEND_SCRATCH + MOE_ATTEND_ROWS * MOE_MAX_HEAD)
+
+/* Most tokens in one call of a product kernel. */
+#define MOE_BLOCK_TOKENS 192
+
+/* Tokens in a task of an operation that works row by row. */
+#define MOE_ROW_TASK 8
+
+/* Tokens that go through one MLP together: entries `first` onward of the sorted choices. */
+typedef struct moe_group {
+    const moe_mlp *mlp;
+    int first, count;
+} moe_group;
+
+/* Rows of a run that share a KV head. With several splits, each leaves a partial result. */
+typedef struct moe_query_block {
+    const moe_run *run;
+    int kv_head, first_row, rows;
+    int split, splits;
+    int partial; /* its first row among the partial results */
+} moe_query_block;
+
+#define MOE_QUERY_BLOCKS 1024
+#define MOE_SPLITS_A_THREAD 4
+
+typedef struct moe_cpu {
+    moe_device device;
+    moe_cpu_options options;
+    moe_dsp dsp;
+    moe_pool *pool;
+    struct moe_allocation *allocations;
+
+    float *scratch;                           /* [thread][MOE_SCRATCH] */
+    moe_input_chunk *inputs[MOE_INPUT_FLOAT]; /* the current input in each quantized form */
+
+    int *expert_ends;
+    moe_choice *sorted;
+    moe_group *groups;
+    float *hidden;
+    moe_input_chunk *hidden_inputs;
+
+    moe_query_block *query_blocks;
+    moe_attended partials;
+    int partial_rows;
+} moe_cpu;
+
+static inline float *moe_cpu_scratch(const moe_cpu *cpu, int thread)
+{
+    return cpu->scratch + (size_t)thread * MOE_SCRATCH;
+}
+
+/* The threads for an operation over this many tokens. */
+int moe_cpu_threads(const moe_cpu *cpu, int tokens);
+void moe_cpu_run(const moe_cpu *cpu, int tokens, moe_task_fn *fn, const void *job, int tasks);
+
+/* Calls `fn` with each of `rows` as its task, in parallel where there are enough. */
+void moe_cpu_each_row(const moe_cpu *cpu, moe_task_fn *fn, const void *job, int rows);
+
+void moe_cpu_rms_norm(const moe_cpu *cpu, float *out, const float *in, const float *gain, float eps,
+                      int count);
+float moe_sigmoid(float x);
+
+/* The operations of backend.h. */
+void moe_cpu_lookup(moe_device *device, float *out, const moe_matrix *table, const int32_t *ids,
+                    int count);
+void moe_cpu_add_norm(moe_device *device, float *out, float *x, const float *addend,
+                      const float *gain, float eps, int width, int tokens);
+void moe_cpu_route(moe_device *device, moe_choice *choices, const float *logits, int experts,
+                   int used, bool renormalize, int tokens);
+void moe_cpu_project(moe_device *device, const moe_product *products, int count, const float *in,
+                     int tokens);
+void moe_cpu_attention(moe_device *device, const moe_attention *layer, const moe_step *step);
+void moe_cpu_deltanet(moe_device *device, const moe_deltanet *layer, const moe_step *step);
+void moe_cpu_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const float *gates,
+                 const float *in, int tokens);
+void moe_cpu_experts(moe_device *device, float *sum, const moe_mlp *experts, int expert_count,
+                     const moe_choice *choices, int choice_count, const float *in, int tokens);
+
+#endif

@@ -1,0 +1,143 @@
+/* Products with F32, F16 and BF16 weights, for any vector width. */
+#include "kernels/cpu/vector/ahead.h"
+#include "kernels/cpu/vector/math.h"
+
+#define SLICE 128 /* columns widened at a time: a tile of 16 KB */
+
+ALWAYS_INLINE size_t value_bytes(moe_type type)
+{
+    return type == MOE_F32 ? 4 : 2;
+}
+
+ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_panel *panel,
+                             const void *const *inputs)
+{
+    const float *in[MOE_DOT_TOKENS];
+    UNROLL
+    for (int t = 0; t < tokens; t++)
+        in[t] = inputs[t];
+
+    const int whole = panel->cols / 32 * 32, lead = rows_ahead(panel);
+    for (int row = 0; row < panel->rows; row++) {
+        const uint8_t *data = panel->data + row * panel->stride;
+        const uintptr_t later = row_ahead(panel, row + lead);
+        vec sums[MOE_DOT_TOKENS][2];
+        UNROLL
+        for (int t = 0; t < tokens; t++)
+            sums[t][0] = sums[t][1] = vec_of(0);
+
+        for (int i = 0; i < whole; i += 32) {
+            prefetch_bytes(later + i * value_bytes(type), 32 * value_bytes(type));
+            UNROLL
+            for (int j = 0; j < 32 / LANES; j++) {
+                const vec weights = vec_load_typed(type, data, i + j * LANES);
+                UNROLL
+                for (int t = 0; t < tokens; t++)
+                    sums[t][j % 2] =
+                        vec_fma(weights, vec_load(in[t] + i + j * LANES), sums[t][j % 2]);
+            }
+        }
+        UNROLL
+        for (int t = 0; t < tokens; t++)
+            out[t * MOE_PANEL + row] = vec_sum(sums[t][0] + sums[t][1]);
+
+        for (int i = whole; i < panel->cols; i++) {
+            float weight;
+            moe_decode_row(type, &weight, data + i * value_bytes(type), 1);
+            for (int t = 0; t < tokens; t++)
+                out[t * MOE_PANEL + row] += weight * in[t][i];
+        }
+    }
+}
+
+/* Fills tile[column][row]. Rows past the panel's end repeat its last. */
+ALWAYS_INLINE void widen_slice(moe_type type, float (*tile)[MOE_PANEL], const moe_panel *panel,
+                               int first, int count, ahead *cursor)
+{
+    const int whole = count / LANES * LANES;
+    for (int base = 0; base < MOE_PANEL; base += LANES) {
+        alignas(64) float staged[LANES][SLICE];
+        for (int row = 0; row < LANES; row++) {
+            const uint8_t *data = panel->data + imin(base + row, panel->rows - 1) * panel->stride;
+            for (int i = 0; i < whole; i += LANES)
+                vec_store(&staged[row][i], vec_load_typed(type, data, first + i));
+            if (whole < count) {
+                vec_store(&staged[row][whole], vec_of(0));
+                moe_decode_row(type, &staged[row][whole],
+                               data + (first + whole) * value_bytes(type), count - whole);
+            }
+            ahead_step(cursor);
+        }
+        for (int i = 0; i < count; i += LANES)
+            vec_transpose(&tile[i][base], MOE_PANEL, &staged[0][i], SLICE);
+    }
+}
+
+ALWAYS_INLINE void multiply_tokens(int tokens, float *out, const float *tile, const void *const *in,
+                                   int first, int count)
+{
+    const float *rows[VEC_PAIRS];
+    UNROLL
+    for (int t = 0; t < tokens; t++)
+        rows[t] = (const float *)in[t] + first;
+
+    for (int base = 0; base < MOE_PANEL; base += PAIR) {
+        vec sums[VEC_PAIRS][2];
+        UNROLL
+        for (int t = 0; t < tokens; t++)
+            UNROLL
+        for (int j = 0; j < 2; j++)
+            sums[t][j] = vec_load(out + t * MOE_PANEL + base + j * LANES);
+        multiply_pairs(sums, tokens, rows, 1, tile + base, MOE_PANEL, count);
+        UNROLL
+        for (int t = 0; t < tokens; t++)
+            store_pair(out + t * MOE_PANEL + base, sums[t]);
+    }
+}
+
+static void multiply_slice(float *out, const float *tile, const void *const *in, int tokens,
+                           int first, int count, ahead *cursor)
+{
+    int t = 0;
+    for (; t + VEC_PAIRS <= tokens; t += VEC_PAIRS) {
+        multiply_tokens(VEC_PAIRS, out + t * MOE_PANEL, tile, in + t, first, count);
+        ahead_step(cursor);
+    }
+    for (; t + 2 <= tokens; t += 2)
+        multiply_tokens(2, out + t * MOE_PANEL, tile, in + t, first, count);
+    if (t < tokens)
+        multiply_tokens(1, out + t * MOE_PANEL, tile, in + t, first, count);
+}
+
+ALWAYS_INLINE void float_tile(moe_type type, float *out, const moe_panel *panel,
+                              const void *const *in, int tokens)
+{
+    alignas(64) float tile[SLICE][MOE_PANEL];
+    ahead cursor =
+        ahead_over(panel, ceil_div(panel->cols, SLICE) * (MOE_PANEL + tokens / VEC_PAIRS));
+    memset(out, 0, (size_t)tokens * MOE_PANEL * sizeof(float));
+    for (int first = 0; first < panel->cols; first += SLICE) {
+        const int count = imin(SLICE, panel->cols - first);
+        widen_slice(type, tile, panel, first, count, &cursor);
+        multiply_slice(out, tile[0], in, tokens, first, count, &cursor);
+    }
+}
+
+#define DEFINE_PRODUCTS(name, type)                                                                \
+    static void dot_##name(float *out, const moe_panel *panel, const void *const *in, int tokens)  \
+    {                                                                                              \
+        WITH_CONSTANT_TOKENS(float_dot, type, tokens, out, panel, in);                             \
+    }                                                                                              \
+    static void tile_##name(float *out, const moe_panel *panel, const void *const *in, int tokens) \
+    {                                                                                              \
+        float_tile(type, out, panel, in, tokens);                                                  \
+    }
+MOE_EACH_FLOAT_TYPE(DEFINE_PRODUCTS)
+
+static void init_float_products(moe_dsp *dsp)
+{
+#define ASSIGN_PRODUCTS(name, type) \
+    dsp->dot[type] = dot_##name;    \
+    dsp->tile[type] = tile_##name;
+    MOE_EACH_FLOAT_TYPE(ASSIGN_PRODUCTS)
+}

@@ -1,0 +1,103 @@
+#include "tests/support/kernel_data.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/blocks.h"
+
+static uint64_t state;
+static void *blocks[4096];
+static size_t block_count;
+
+void data_seed(uint64_t seed)
+{
+    state = seed;
+}
+
+static uint32_t next_bits(void)
+{
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(state >> 32);
+}
+
+int data_int(int low, int high)
+{
+    return low + (int)(next_bits() % (uint32_t)(high - low + 1));
+}
+
+float data_float(float low, float high)
+{
+    return low + (high - low) * (float)(next_bits() >> 8) * 0x1p-24f;
+}
+
+void *data_bytes(size_t size)
+{
+    void *block;
+    if (block_count == sizeof(blocks) / sizeof(blocks[0]) || posix_memalign(&block, 64, size))
+        abort();
+    blocks[block_count++] = block;
+    return memset(block, 0xff, size);
+}
+
+float *data_floats(size_t count, float low, float high)
+{
+    float *floats = data_bytes(count * sizeof(float));
+    for (size_t i = 0; i < count; i++)
+        floats[i] = data_float(low, high);
+    return floats;
+}
+
+void *data_copy(const void *from, size_t size)
+{
+    return memcpy(data_bytes(size), from, size);
+}
+
+void data_release(void)
+{
+    while (block_count)
+        free(blocks[--block_count]);
+}
+
+static void fill_block(moe_type type, uint8_t *block)
+{
+    const int size = moe_types[type].block_bytes;
+    if (moe_types[type].block_values == 1) {
+        const float value = data_float(-0.2f, 0.2f);
+        moe_encode_row(type, block, &value, 1);
+        return;
+    }
+    /* Now and then all bits are set, which gives the largest sums. */
+    const int saturated = data_int(0, 15) == 0;
+    for (int i = 0; i < size; i++)
+        block[i] = saturated ? 0xff : (uint8_t)next_bits();
+
+    moe_half *scales = (moe_half *)(type == MOE_Q6_K ? block + size - 2 : block);
+    const float limit = type == MOE_Q4_0 ? 0.03f : type == MOE_Q8_0 ? 2e-3f : 1e-4f;
+    scales[0] = moe_half_from_float(data_float(-limit, limit));
+    if (type == MOE_Q4_K || type == MOE_Q5_K)
+        scales[1] = moe_half_from_float(data_float(-8 * limit, 8 * limit));
+}
+
+moe_matrix data_matrix(moe_type type, int rows, int cols, int ragged)
+{
+    const size_t row_bytes = moe_row_bytes(type, cols);
+    const size_t stride = row_bytes + (ragged ? data_int(1, 9) : 0);
+    uint8_t *data = (uint8_t *)data_bytes(1 + (rows - 1) * stride + row_bytes) + 1;
+    for (int row = 0; row < rows; row++)
+        for (size_t at = 0; at < row_bytes; at += moe_types[type].block_bytes)
+            fill_block(type, data + row * stride + at);
+    return (moe_matrix){
+        .type = type, .rows = rows, .cols = cols, .data = data, .stride = stride, .scale = 1};
+}
+
+float data_error(const float *found, const float *expected, size_t count)
+{
+    float error = 0, size = 1e-20f;
+    for (size_t i = 0; i < count; i++) {
+        if (isnan(found[i]) || isnan(expected[i]))
+            return INFINITY;
+        error = fmaxf(error, fabsf(found[i] - expected[i]));
+        size = fmaxf(size, fabsf(expected[i]));
+    }
+    return error / size;
+}
