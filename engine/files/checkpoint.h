@@ -7,8 +7,6 @@
 #include "engine/files/vocab.h"
 #include "kernels/types.h"
 
-#define MOE_MAX_VOCAB (1 << 20)
-
 typedef struct moe_checkpoint moe_checkpoint;
 
 /* Maps the files and reads their headers. Errors name the file and the cause. */

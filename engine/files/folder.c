@@ -201,11 +201,13 @@ static int read_vocab(folder *in)
     }
     static const char config_name[] = "tokenizer_config.json";
     moe_mapping config = {0}, tokenizer = {0};
-    const bool failed =
-        (has_file(in, config_name) && map_text(in, config_name, MAX_TEXT, &config)) ||
-        map_text(in, "tokenizer.json", MAX_TOKENIZER, &tokenizer) ||
-        moe_vocab_from_json(&in->checkpoint->vocab, text_of(tokenizer), text_of(config), rows,
-                            in->err);
+    bool failed = (has_file(in, config_name) && map_text(in, config_name, MAX_TEXT, &config)) ||
+                  map_text(in, "tokenizer.json", MAX_TOKENIZER, &tokenizer);
+    if (!failed) {
+        turn_to(in, ""); /* The error says which of the two is at fault. */
+        failed = moe_vocab_from_json(&in->checkpoint->vocab, text_of(tokenizer), text_of(config),
+                                     rows, in->err);
+    }
     moe_unmap_file(&tokenizer);
     moe_unmap_file(&config);
     return failed ? -1 : 0;
