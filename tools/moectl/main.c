@@ -1,0 +1,47 @@
+/* moectl: the engine's command-line companion. */
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/moe.h"
+#include "tools/moectl/commands.h"
+
+static const struct {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    {"convert", "write a Hugging Face folder as a GGUF file", moectl_convert},
+};
+
+#define COMMAND_COUNT (sizeof(commands) / sizeof(*commands))
+
+static void print_usage(FILE *to)
+{
+    fputs("Usage: moectl COMMAND [ARGUMENT...]\n"
+          "       moectl --help | --version\n\n"
+          "Commands:\n",
+          to);
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    fputs("\n\"moectl COMMAND --help\" describes a command.\n", to);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return MOECTL_USAGE;
+    }
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+        print_usage(stdout);
+        return 0;
+    }
+    if (!strcmp(argv[1], "--version")) {
+        puts("moectl " MOE_VERSION);
+        return 0;
+    }
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (!strcmp(argv[1], commands[i].name))
+            return commands[i].run(argc - 1, argv + 1);
+    fprintf(stderr, "moectl: unknown command \"%s\"; see moectl --help\n", argv[1]);
+    return MOECTL_USAGE;
+}
