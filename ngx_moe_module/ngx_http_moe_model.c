@@ -1,0 +1,401 @@
+/* The moe_model block, and the opening of every model in the master. */
+
+#include "ngx_moe_module/ngx_http_moe.h"
+
+
+typedef struct {
+    ngx_http_moe_model_t *model;
+    ngx_array_t           seen; /* of ngx_str_t: the directives so far */
+} ngx_http_moe_block_t;
+
+
+static ngx_uint_t
+ngx_http_moe_is(ngx_str_t *word, const char *name)
+{
+    return ngx_strcmp(word->data, name) == 0;
+}
+
+
+static void
+ngx_http_moe_cleanup_model(void *data)
+{
+    ngx_http_moe_model_t *model = data;
+
+    if (model->shared) {
+        ngx_shm_free(&model->shm);
+    }
+
+    if (model->door) {
+        ngx_http_moe_door_release(model->door);
+    }
+
+    if (model->model) {
+        moe_model_close(model->model);
+    }
+
+    moe_settings_free(model->settings);
+}
+
+
+ngx_http_moe_model_t *
+ngx_http_moe_add_model(ngx_conf_t *cf, ngx_http_moe_origin_t *origin)
+{
+    ngx_pool_cleanup_t       *cln;
+    ngx_http_moe_model_t     *model, **slot;
+    ngx_http_moe_main_conf_t *mmcf;
+
+    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_moe_module);
+
+    model = ngx_pcalloc(cf->pool, sizeof(ngx_http_moe_model_t));
+    slot = ngx_array_push(&mmcf->models);
+    cln = ngx_pool_cleanup_add(cf->pool, 0);
+
+    if (model == NULL || slot == NULL || cln == NULL
+        || ngx_array_init(&model->aliases, cf->pool, 1, sizeof(ngx_str_t))
+               != NGX_OK)
+    {
+        return NULL;
+    }
+
+    model->origin = *origin;
+
+    model->settings = moe_settings_new();
+    if (model->settings == NULL) {
+        ngx_http_moe_reject(cf, origin, "out of memory");
+        return NULL;
+    }
+
+    cln->handler = ngx_http_moe_cleanup_model;
+    cln->data = model;
+
+    *slot = model;
+
+    return model;
+}
+
+
+ngx_http_moe_model_t *
+ngx_http_moe_find_model(ngx_conf_t *cf, ngx_str_t *name)
+{
+    ngx_uint_t                i;
+    ngx_http_moe_model_t    **models;
+    ngx_http_moe_main_conf_t *mmcf;
+
+    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_moe_module);
+    models = mmcf->models.elts;
+
+    for (i = 0; i < mmcf->models.nelts; i++) {
+        if (models[i]->real_path == NULL
+            && ngx_strcmp(models[i]->name.data, name->data) == 0)
+        {
+            return models[i];
+        }
+    }
+
+    return NULL;
+}
+
+
+static ngx_int_t
+ngx_http_moe_check_id(ngx_conf_t *cf, ngx_str_t *id)
+{
+    if (id->len == 0 || id->len >= MOE_NAME_SIZE) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "a model's name must have 1 to %d bytes",
+                           MOE_NAME_SIZE - 1);
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_moe_check_once(ngx_conf_t *cf, ngx_array_t *seen, ngx_str_t *name)
+{
+    ngx_str_t *word;
+    ngx_uint_t i;
+
+    word = seen->elts;
+
+    for (i = 0; i < seen->nelts; i++) {
+        if (ngx_strcmp(word[i].data, name->data) == 0) {
+            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                               "\"%V\" directive is duplicate", name);
+            return NGX_ERROR;
+        }
+    }
+
+    word = ngx_array_push(seen);
+    if (word == NULL) {
+        return NGX_ERROR;
+    }
+
+    *word = *name;
+
+    return NGX_OK;
+}
+
+
+static char *
+ngx_http_moe_wrong_count(ngx_conf_t *cf)
+{
+    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                       "invalid number of arguments in \"%V\" directive",
+                       cf->args->elts);
+
+    return NGX_CONF_ERROR;
+}
+
+
+static char *
+ngx_http_moe_alias(ngx_conf_t *cf, ngx_http_moe_model_t *model)
+{
+    ngx_str_t *value, *alias;
+    ngx_uint_t i;
+
+    value = cf->args->elts;
+
+    if (cf->args->nelts < 2) {
+        return ngx_http_moe_wrong_count(cf);
+    }
+
+    for (i = 1; i < cf->args->nelts; i++) {
+        alias = ngx_array_push(&model->aliases);
+
+        if (alias == NULL || ngx_http_moe_check_id(cf, &value[i]) != NGX_OK) {
+            return NGX_CONF_ERROR;
+        }
+
+        *alias = value[i];
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_moe_setting(ngx_conf_t *cf, ngx_http_moe_model_t *model)
+{
+    moe_error    err;
+    ngx_str_t   *value;
+    ngx_uint_t   i;
+    const char **words;
+
+    value = cf->args->elts;
+
+    words = ngx_palloc(cf->temp_pool, cf->args->nelts * sizeof(char *));
+    if (words == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    for (i = 0; i < cf->args->nelts; i++) {
+        words[i] = (char *) value[i].data;
+    }
+
+    if (moe_settings_set(model->settings, (char *) value[0].data, words + 1,
+                         (int) cf->args->nelts - 1, &err)
+        != 0)
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "%s", err.message);
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
+{
+    ngx_http_moe_block_t *block = conf;
+
+    ngx_str_t *value;
+
+    value = cf->args->elts;
+
+    if (ngx_http_moe_is(value, "include") || ngx_http_moe_is(value, "file")
+        || ngx_http_moe_is(value, "template"))
+    {
+        if (cf->args->nelts != 2) {
+            return ngx_http_moe_wrong_count(cf);
+        }
+
+        if (ngx_http_moe_is(value, "include")) {
+            return ngx_conf_include(cf, dummy, conf);
+        }
+
+        if (ngx_conf_full_name(cf->cycle, &value[1], 1) != NGX_OK) {
+            return NGX_CONF_ERROR;
+        }
+    }
+
+    if (ngx_http_moe_is(value, "alias")) {
+        return ngx_http_moe_alias(cf, block->model);
+    }
+
+    if (!ngx_http_moe_is(value, "sampling")
+        && ngx_http_moe_check_once(cf, &block->seen, value) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_moe_is(value, "file")) {
+        block->model->path = value[1];
+        return NGX_CONF_OK;
+    }
+
+    return ngx_http_moe_setting(cf, block->model);
+}
+
+
+char *
+ngx_http_moe_model_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    char                 *rv;
+    ngx_str_t             name;
+    ngx_conf_t            inner;
+    ngx_http_moe_block_t  block;
+    ngx_http_moe_origin_t origin;
+
+    name = ((ngx_str_t *) cf->args->elts)[1];
+    origin = ngx_http_moe_origin(cf);
+
+    if (ngx_http_moe_check_id(cf, &name) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_moe_find_model(cf, &name)) {
+        ngx_http_moe_reject(cf, &origin, "duplicate moe_model \"%V\"", &name);
+        return NGX_CONF_ERROR;
+    }
+
+    block.model = ngx_http_moe_add_model(cf, &origin);
+
+    if (block.model == NULL
+        || ngx_array_init(&block.seen, cf->temp_pool, 8, sizeof(ngx_str_t))
+               != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    block.model->name = name;
+
+    inner = *cf;
+    inner.handler = ngx_http_moe_model_directive;
+    inner.handler_conf = &block;
+
+    rv = ngx_conf_parse(&inner, NULL);
+
+    if (rv == NGX_CONF_OK && block.model->path.data == NULL) {
+        ngx_http_moe_reject(cf, &origin, "moe_model \"%V\" has no \"file\"",
+                            &name);
+        return NGX_CONF_ERROR;
+    }
+
+    return rv;
+}
+
+
+/*
+ * "nginx -s stop" must work after a model was deleted, while "nginx -s reload"
+ * should tell its user about a bad one. nginx does not export which it is.
+ */
+static ngx_uint_t
+ngx_http_moe_needs_models(void)
+{
+    int i;
+
+    if (ngx_process != NGX_PROCESS_SIGNALLER) {
+        return 1;
+    }
+
+    for (i = 1; i < ngx_argc; i++) {
+        if (ngx_strcmp(ngx_argv[i], "reload") == 0) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+static ngx_int_t
+ngx_http_moe_open_model(ngx_conf_t *cf, ngx_http_moe_model_t *model)
+{
+    moe_error err;
+
+    model->model =
+        moe_model_open((char *) model->path.data, model->settings, &err);
+
+    if (model->model == NULL) {
+        return ngx_http_moe_reject(cf, &model->origin, "moe model \"%V\": %s",
+                                   &model->name, err.message);
+    }
+
+    model->door = ngx_http_moe_door_get(cf, model->real_path ? &model->path
+                                                             : &model->name);
+    if (model->door == NULL) {
+        return NGX_ERROR;
+    }
+
+    model->shm.size = sizeof(ngx_http_moe_shared_t);
+    model->shm.log = cf->cycle->log;
+
+    if (ngx_shm_alloc(&model->shm) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    model->shared = (ngx_http_moe_shared_t *) model->shm.addr;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_moe_open_models(ngx_conf_t *cf)
+{
+    int                       culprit;
+    moe_error                 err;
+    moe_model               **opened;
+    ngx_uint_t                i, n;
+    ngx_http_moe_model_t    **models;
+    ngx_http_moe_main_conf_t *mmcf;
+
+    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_moe_module);
+    models = mmcf->models.elts;
+    n = mmcf->models.nelts;
+
+    if (n == 0 || !ngx_http_moe_needs_models()) {
+        return NGX_OK;
+    }
+
+    opened = ngx_palloc(cf->temp_pool, n * sizeof(moe_model *));
+    if (opened == NULL) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < n; i++) {
+        if (ngx_http_moe_open_model(cf, models[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        opened[i] = models[i]->model;
+    }
+
+    culprit = 0;
+
+    if (moe_plan(opened, (int) n, &culprit, &err) != 0) {
+        return ngx_http_moe_reject(cf, &models[culprit]->origin,
+                                   "moe model \"%V\": %s",
+                                   &models[culprit]->name, err.message);
+    }
+
+    for (i = 0; i < n; i++) {
+        if (ngx_http_moe_mlock_check(cf, models[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}

@@ -1,0 +1,399 @@
+/*
+ * The life of a request that an engine serves: scan the body for its model,
+ * hand a socket to that model's engine, write the job, and relay the answer.
+ * However it ends, the socket is closed, and that is what cancels the job.
+ */
+
+#include "ngx_moe_module/ngx_http_moe_request.h"
+
+
+#define NGX_HTTP_MOE_TICK 1000 /* milliseconds */
+
+/* One engine follows another within a moment, unless none is coming. */
+#define NGX_HTTP_MOE_UNATTENDED_TICKS 5
+
+
+static void ngx_http_moe_engine_handler(ngx_event_t *ev);
+
+
+static void
+ngx_http_moe_cleanup(void *data)
+{
+    ngx_http_moe_ctx_t *ctx = data;
+
+    if (ctx->tick.timer_set) {
+        ngx_del_timer(&ctx->tick);
+    }
+
+    if (ctx->resume.posted) {
+        ngx_delete_posted_event(&ctx->resume);
+    }
+
+    if (ctx->far_end != -1) {
+        (void) ngx_close_socket(ctx->far_end);
+        ctx->far_end = -1;
+    }
+
+    if (ctx->engine) {
+        ngx_close_connection(ctx->engine);
+        ctx->engine = NULL;
+    }
+}
+
+
+static void
+ngx_http_moe_settle(ngx_http_moe_ctx_t *ctx, ngx_int_t rc)
+{
+    if (rc != NGX_AGAIN) {
+        ngx_http_moe_cleanup(ctx);
+        ngx_http_finalize_request(ctx->request, rc);
+    }
+}
+
+
+/* If the door is full, the next tick tries again. */
+static ngx_int_t
+ngx_http_moe_knock(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_int_t rc;
+
+    rc = ngx_http_moe_door_send(ctx->model->door, ctx->far_end,
+                                ctx->request->connection->log);
+
+    if (rc == NGX_ERROR) {
+        return ngx_http_moe_output_unavailable(ctx, "cannot reach the engine");
+    }
+
+    if (rc == NGX_OK) {
+        (void) ngx_close_socket(ctx->far_end);
+        ctx->far_end = -1;
+    }
+
+    return NGX_AGAIN;
+}
+
+
+static ngx_int_t
+ngx_http_moe_connect(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_log_t   *log = ctx->request->connection->log;
+    ngx_socket_t pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair)
+        == -1)
+    {
+        ngx_log_error(NGX_LOG_ALERT, log, ngx_errno, "socketpair() failed");
+
+    } else {
+        ctx->far_end = pair[1];
+        ctx->engine =
+            ngx_http_moe_watch(pair[0], ngx_http_moe_engine_handler, log);
+    }
+
+    if (ctx->engine == NULL) {
+        return ngx_http_moe_output_unavailable(
+            ctx, "the server has too many connections");
+    }
+
+    ctx->engine->data = ctx;
+    ctx->engine->write->ready = 1;
+
+    return ngx_http_moe_knock(ctx);
+}
+
+
+static ngx_int_t
+ngx_http_moe_start_job(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_str_t          name;
+    moe_error          err;
+    ngx_http_moe_id_t *id;
+
+    name.data = (u_char *) ctx->scan.model;
+    name.len = ngx_strlen(name.data);
+
+    /* its start might be a whole id */
+
+    if (ctx->scan.model_too_long) {
+        name.len = MOE_NAME_SIZE;
+    }
+
+    id = ngx_http_moe_select(ctx->request, &name, &err);
+
+    if (id == NULL || ngx_http_moe_has_failed(id->model, &err)) {
+        return ngx_http_moe_output_error(ctx, &err);
+    }
+
+    ctx->model = id->model;
+    ctx->stream = ctx->scan.stream
+                  && (ctx->route == MOE_ROUTE_CHAT
+                      || ctx->route == MOE_ROUTE_COMPLETIONS);
+
+    moe_job_init(&ctx->job, ctx->route, (char *) id->name.data, ctx->body_size);
+
+    ctx->unsent.data = (u_char *) &ctx->job;
+    ctx->unsent.len = sizeof(moe_job);
+
+    ngx_http_moe_body_rewind(ctx);
+
+    return ngx_http_moe_connect(ctx);
+}
+
+
+static ngx_int_t
+ngx_http_moe_scan(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_int_t  rc;
+    ngx_str_t  slice;
+    ngx_uint_t i;
+
+    for (i = 0; i < NGX_HTTP_MOE_TURN; i++) {
+        rc = ngx_http_moe_body_next(ctx, &slice);
+
+        if (rc == NGX_DONE) {
+            return ngx_http_moe_start_job(ctx);
+        }
+
+        if (rc != NGX_OK) {
+            return NGX_HTTP_INTERNAL_SERVER_ERROR;
+        }
+
+        moe_scan_feed(&ctx->scan, (char *) slice.data, slice.len);
+        ctx->body_size += (off_t) slice.len;
+    }
+
+    ngx_post_event(&ctx->resume, &ngx_posted_next_events);
+
+    return NGX_AGAIN;
+}
+
+
+static ngx_int_t
+ngx_http_moe_send_slice(ngx_http_moe_ctx_t *ctx)
+{
+    ssize_t   n;
+    ngx_int_t rc;
+
+    if (ctx->unsent.len == 0) {
+        rc = ngx_http_moe_body_next(ctx, &ctx->unsent);
+
+        if (rc != NGX_OK) {
+            ctx->job_sent = 1;
+            return rc;
+        }
+    }
+
+    n = send(ctx->engine->fd, ctx->unsent.data, ctx->unsent.len, MSG_NOSIGNAL);
+
+    if (n >= 0) {
+        ctx->unsent.data += n;
+        ctx->unsent.len -= n;
+
+    } else if (ngx_socket_errno == NGX_EAGAIN) {
+        ctx->engine->write->ready = 0;
+
+    } else {
+        /* the engine has refused the job or died; reading tells which */
+        ctx->job_sent = 1;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_moe_send_job(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_uint_t   i;
+    ngx_event_t *wev = ctx->engine->write;
+
+    for (i = 0; wev->ready && !ctx->job_sent; i++) {
+
+        if (i == NGX_HTTP_MOE_TURN) {
+            ngx_post_event(&ctx->resume, &ngx_posted_next_events);
+            break;
+        }
+
+        if (ngx_http_moe_send_slice(ctx) == NGX_ERROR) {
+            return NGX_HTTP_INTERNAL_SERVER_ERROR;
+        }
+    }
+
+    return ngx_handle_write_event(wev, 0) == NGX_OK ? NGX_AGAIN : NGX_ERROR;
+}
+
+
+/* Does whatever can be done now. */
+static ngx_int_t
+ngx_http_moe_advance(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_int_t rc;
+
+    if (ctx->engine == NULL) {
+        rc = ngx_http_moe_scan(ctx);
+
+        if (rc != NGX_AGAIN || ctx->engine == NULL) {
+            return rc;
+        }
+    }
+
+    if (ctx->engine->close) {
+        return ngx_http_moe_output_unavailable(ctx,
+                                               "the server is shutting down");
+    }
+
+    rc = ngx_http_moe_send_job(ctx);
+
+    return rc == NGX_AGAIN ? ngx_http_moe_relay(ctx) : rc;
+}
+
+
+static ngx_int_t
+ngx_http_moe_tick(ngx_http_moe_ctx_t *ctx)
+{
+    ngx_int_t rc;
+
+    ngx_add_timer(&ctx->tick, NGX_HTTP_MOE_TICK);
+
+    if (ctx->engine == NULL) {
+        return NGX_AGAIN;
+    }
+
+    if (ctx->accepted || ngx_http_moe_door_attended(ctx->model->door)) {
+        ctx->unattended = 0;
+
+    } else if (++ctx->unattended == NGX_HTTP_MOE_UNATTENDED_TICKS) {
+        return ngx_http_moe_output_unavailable(ctx,
+                                               "the engine is not running");
+    }
+
+    rc = ctx->far_end == -1 ? NGX_AGAIN : ngx_http_moe_knock(ctx);
+
+    return rc == NGX_AGAIN ? ngx_http_moe_output_keep_alive(ctx) : rc;
+}
+
+
+/* Runs a step for an event that is not the client's own. */
+static void
+ngx_http_moe_run(ngx_http_moe_ctx_t *ctx,
+                 ngx_int_t (*step)(ngx_http_moe_ctx_t *ctx))
+{
+    ngx_connection_t *c = ctx->request->connection;
+
+    ngx_http_set_log_request(c->log, ctx->request);
+
+    ngx_http_moe_settle(ctx, step(ctx));
+    ngx_http_run_posted_requests(c);
+}
+
+
+static void
+ngx_http_moe_engine_handler(ngx_event_t *ev)
+{
+    ngx_connection_t *c = ev->data;
+
+    ngx_http_moe_run(c->data, ngx_http_moe_advance);
+}
+
+
+static void
+ngx_http_moe_resume_handler(ngx_event_t *ev)
+{
+    ngx_http_moe_run(ev->data, ngx_http_moe_advance);
+}
+
+
+static void
+ngx_http_moe_tick_handler(ngx_event_t *ev)
+{
+    ngx_http_moe_run(ev->data, ngx_http_moe_tick);
+}
+
+
+static void
+ngx_http_moe_client_writable(ngx_http_request_t *r)
+{
+    ngx_int_t           rc;
+    ngx_http_moe_ctx_t *ctx;
+
+    if (!r->header_sent) {
+        return;
+    }
+
+    ctx = ngx_http_get_module_ctx(r, ngx_http_moe_module);
+
+    rc = ngx_http_moe_output_resume(ctx);
+
+    ngx_http_moe_settle(ctx, rc == NGX_AGAIN ? ngx_http_moe_advance(ctx) : rc);
+}
+
+
+static void
+ngx_http_moe_body_handler(ngx_http_request_t *r)
+{
+    ngx_event_t        *rev = r->connection->read;
+    ngx_http_moe_ctx_t *ctx;
+
+    ctx = ngx_http_get_module_ctx(r, ngx_http_moe_module);
+
+    r->read_event_handler = ngx_http_test_reading;
+    r->write_event_handler = ngx_http_moe_client_writable;
+
+    /* the client may have left already */
+
+    if (rev->ready) {
+        ngx_post_event(rev, &ngx_posted_events);
+
+    } else if (ngx_handle_read_event(rev, 0) != NGX_OK) {
+        ngx_http_moe_settle(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
+        return;
+    }
+
+    ctx->last_output = ngx_current_msec;
+    ngx_add_timer(&ctx->tick, NGX_HTTP_MOE_TICK);
+
+    ngx_http_moe_body_rewind(ctx);
+    ngx_http_moe_settle(ctx, ngx_http_moe_advance(ctx));
+}
+
+
+ngx_int_t
+ngx_http_moe_submit(ngx_http_request_t *r, moe_route route)
+{
+    ngx_int_t           rc;
+    ngx_http_cleanup_t *cln;
+    ngx_http_moe_ctx_t *ctx;
+
+    if (r != r->main) {
+        ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
+                      "\"moe_pass\" cannot run a model for a subrequest");
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    ctx = ngx_pcalloc(r->pool, sizeof(ngx_http_moe_ctx_t));
+    cln = ngx_http_cleanup_add(r, 0);
+
+    if (ctx == NULL || cln == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    ctx->request = r;
+    ctx->route = route;
+    ctx->far_end = -1;
+
+    ctx->resume.handler = ngx_http_moe_resume_handler;
+    ctx->resume.data = ctx;
+    ctx->resume.log = r->connection->log;
+
+    ctx->tick = ctx->resume;
+    ctx->tick.handler = ngx_http_moe_tick_handler;
+
+    cln->handler = ngx_http_moe_cleanup;
+    cln->data = ctx;
+
+    ngx_http_set_ctx(r, ctx, ngx_http_moe_module);
+
+    rc = ngx_http_read_client_request_body(r, ngx_http_moe_body_handler);
+
+    return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
+}

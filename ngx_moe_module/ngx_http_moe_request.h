@@ -1,0 +1,100 @@
+/*
+ * A request that an engine serves. Every step returns NGX_AGAIN while the
+ * request goes on, and otherwise the code to finalize it with.
+ */
+
+#ifndef NGX_HTTP_MOE_REQUEST_H
+#define NGX_HTTP_MOE_REQUEST_H
+
+
+#include "ngx_moe_module/ngx_http_moe.h"
+
+
+/* Slices or frames that one request may handle before others get a turn. */
+#define NGX_HTTP_MOE_TURN 16
+
+
+/* A place in the request body, which may be in memory or in a file. */
+typedef struct {
+    ngx_chain_t *link;
+    off_t        offset; /* into that link's buffer */
+    u_char      *buffer; /* for what is read from a file */
+} ngx_http_moe_cursor_t;
+
+
+/* The frame that is being read from the engine. */
+typedef struct {
+    moe_frame frame;
+    size_t    received; /* of the header and the payload */
+
+    union {
+        moe_head  head;
+        moe_usage usage;
+        moe_error error;
+    } payload;
+} ngx_http_moe_reader_t;
+
+
+typedef struct {
+    ngx_http_request_t   *request;
+    moe_route             route;
+    ngx_http_moe_model_t *model; /* NULL while the body is being scanned */
+
+    ngx_http_moe_cursor_t body;
+    moe_scan              scan;
+    off_t                 body_size;
+
+    moe_job           job;
+    ngx_connection_t *engine;
+    ngx_socket_t      far_end; /* until it has gone through the door */
+    ngx_str_t         unsent;
+
+    ngx_http_moe_reader_t reader;
+
+    ngx_chain_t *out; /* not yet given to the filters */
+    ngx_chain_t *out_last;
+    ngx_chain_t *busy;
+    ngx_chain_t *free;
+    off_t        length;
+
+    ngx_event_t resume;
+    ngx_event_t tick; /* also keeps a quitting worker from leaving */
+    ngx_msec_t  last_output;
+    ngx_uint_t  unattended; /* ticks in a row without an engine */
+
+    unsigned stream : 1;
+    unsigned job_sent : 1;
+    unsigned accepted : 1;
+} ngx_http_moe_ctx_t;
+
+
+/* ngx_http_moe_body.c */
+
+void ngx_http_moe_body_rewind(ngx_http_moe_ctx_t *ctx);
+
+/* Returns NGX_DONE at the end. A slice lasts until the next call. */
+ngx_int_t ngx_http_moe_body_next(ngx_http_moe_ctx_t *ctx, ngx_str_t *slice);
+
+/* ngx_http_moe_relay.c */
+
+ngx_int_t ngx_http_moe_relay(ngx_http_moe_ctx_t *ctx);
+
+/* ngx_http_moe_output.c */
+
+/* The buffer at the end of the output, which has room for more. */
+ngx_buf_t *ngx_http_moe_output_room(ngx_http_moe_ctx_t *ctx);
+
+ngx_uint_t ngx_http_moe_output_blocked(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_open(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_flush(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_resume(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_keep_alive(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_end(ngx_http_moe_ctx_t *ctx);
+ngx_int_t  ngx_http_moe_output_error(ngx_http_moe_ctx_t *ctx, moe_error *err);
+
+/* The same with the cause that the engine left behind, or else `message`. */
+ngx_int_t ngx_http_moe_output_unavailable(ngx_http_moe_ctx_t *ctx,
+                                          const char         *message);
+
+
+#endif /* NGX_HTTP_MOE_REQUEST_H */
