@@ -41,7 +41,7 @@ class Content:
 class _Redirects(urllib.request.HTTPRedirectHandler):
     """Keeps the token from the other hosts that large files are served by."""
 
-    def redirect_request(  # type: ignore[override]
+    def redirect_request(
         self, old: urllib.request.Request, *args: Any
     ) -> urllib.request.Request | None:
         new = super().redirect_request(old, *args)
