@@ -8,8 +8,10 @@ SUBMAKE_FLAGS = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOB
 # Named by its contents, so that checkouts with different pins do not disturb each other.
 VENV := $(CACHE)/venv-$(shell sha256sum requirements.txt | cut -c1-12)
 
+# Whoever names a source tree brings their own nginx.
+APT_NGINX = $(if $(filter file,$(origin NGINX_SRC)),nginx nginx-dev)
 APT_BUILD = gcc libc6-dev pkgconf libjansson-dev libpcre2-dev libutf8proc-dev libhwloc-dev \
-	libssl-dev zlib1g-dev $(if $(NGINX_SRC),,nginx nginx-dev) python3 curl ca-certificates
+	libssl-dev zlib1g-dev $(APT_NGINX) python3 curl ca-certificates
 APT_TEST = $(APT_BUILD) libcmocka-dev python3-venv openssl
 APT_LINT = $(APT_TEST) clang-format clang-tidy shellcheck
 

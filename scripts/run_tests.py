@@ -105,7 +105,7 @@ def main() -> int:
             text = report.read_text(errors="replace")
             print(text)
             total["failed"] += "SUMMARY: " in text or "ERROR: " in text
-    print(summary(total))
+    print(f"\n{summary(total)}")  # on its own line, even after a crash in mid-line
     return 1 if total["failed"] else 0
 
 
