@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "engine/files/checkpoint.h"
 #include "engine/run/task.h"
 #include "kernels/types.h"
 
@@ -12,6 +13,11 @@ typedef enum {
     MOE_REASONING_ON,
     MOE_REASONING_OFF,
 } moe_reasoning;
+
+#define MOE_MAX_CONTEXT (1 << 24)
+#define MOE_MAX_PARALLEL 256
+#define MOE_MAX_BATCH 16384
+#define MOE_MAX_THREADS 1024
 
 struct moe_settings {
     int context, parallel, batch;
@@ -23,6 +29,10 @@ struct moe_settings {
     bool preserve_reasoning;
     moe_sampling sampling; /* NAN, or a top_k of -1, where not set */
     char template_path[PATH_MAX];
+    unsigned given; /* a bit for each directive met */
 };
+
+/* The defaults of requests: the settings, then the advice where it is in range, then neutral. */
+moe_sampling moe_settings_sampling(const moe_settings *settings, const moe_advice *advice);
 
 #endif

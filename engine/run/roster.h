@@ -1,0 +1,76 @@
+/*
+ * The admitted sequences, oldest first, and the pages and states that they hold.
+ *
+ * One rule prevents deadlock: all sequences but the oldest together hold no more than can be set
+ * aside. The oldest can therefore always grow to the whole context, and when it ends the rule
+ * holds for the next. A sequence that would break the rule waits.
+ */
+#ifndef MOE_RUN_ROSTER_H
+#define MOE_RUN_ROSTER_H
+
+#include "engine/run/scheduler.h"
+#include "engine/run/store.h"
+
+/* One choice of a task. The first computes the prompt, while the others follow it empty-handed. */
+typedef struct moe_sequence {
+    TAILQ_ENTRY(moe_sequence) link;
+    moe_request *request;
+    const moe_task *task;
+    int choice;
+    uint64_t admission; /* counts from 1 */
+
+    int computed;   /* tokens of prompt and reply that the pages and the state cover */
+    int32_t *reply; /* [context] */
+    int reply_count;
+    int32_t *pages; /* [pages of the context] */
+    int page_count; /* 0 while it follows; then it has no state either */
+    int32_t state;
+
+    double began_at, first_token_at;
+} moe_sequence;
+
+TAILQ_HEAD(moe_sequences, moe_sequence);
+
+typedef struct moe_roster {
+    moe_quotas quotas;
+    moe_store *pages, *states;
+    struct moe_sequences live, spare;
+    int spare_count;
+    uint64_t admissions;
+    void *memory;
+} moe_roster;
+
+size_t moe_roster_bytes(const moe_quotas *quotas);
+
+/* Returns false when memory runs out. Free the roster either way. */
+bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *forward);
+void moe_roster_free(moe_roster *roster);
+
+typedef enum {
+    MOE_FITS,
+    MOE_NO_ROOM,   /* beside the sequences that are seated */
+    MOE_NO_MEMORY, /* even counting what can be set aside */
+} moe_fit;
+
+/*
+ * A step begins with every sequence unseated, then seats some, oldest first: their memory is
+ * pinned and made ready for the next token. A task is admitted with its first choice seated and
+ * pages for its prompt, no more. After that, settle once and locate each that runs.
+ */
+void moe_roster_unseat_all(moe_roster *roster);
+moe_fit moe_roster_seat(moe_roster *roster, moe_sequence *sequence);
+moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_task *task,
+                         moe_sequence **first);
+void moe_roster_settle(moe_roster *roster);
+
+/* Sets the slot and pages of a chunk whose `past` and `count` are set. Returns the pages used. */
+int moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
+                      int32_t *places);
+
+/* Lets the other choices of a task share the prompt that its first has computed. */
+void moe_roster_fork(moe_roster *roster, const moe_sequence *first);
+
+void moe_roster_remove(moe_roster *roster, moe_sequence *sequence);
+bool moe_roster_audit(const moe_roster *roster);
+
+#endif

@@ -1,0 +1,438 @@
+/*
+ * Nothing is sorted. The maximum of each block of scores tells which blocks can hold a candidate,
+ * and top-k and top-p each find their cut-off by radix selection. Loops over the whole vocabulary
+ * have a fixed length and separate lanes, which lets the compiler vectorize them at -O2.
+ */
+#include "engine/run/sampler.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLOCK 128
+#define LANES 8
+#define DIGIT_BITS 11
+#define DIGITS (1 << DIGIT_BITS)
+
+/* A token this far below the best, after temperature, has odds under 1e-13 and is left out. */
+#define NEGLIGIBLE 30.0F
+#define GREEDY_BELOW 1e-10F
+
+struct moe_sampler {
+    const moe_vocab *vocab;
+    int blocks;
+    float *scores;  /* [blocks * BLOCK], padded with -infinity */
+    float *peaks;   /* [blocks] */
+    uint32_t *seen; /* [token]: twice its count in the reply, plus 1 if in the prompt; else 0 */
+    int32_t *unused;
+    int unused_count;
+    moe_candidates candidates; /* the weights hold scores at first */
+    double histogram[DIGITS];
+};
+
+static int blocks_for(int count)
+{
+    return (count + BLOCK - 1) / BLOCK;
+}
+
+size_t moe_sampler_bytes(int tokens)
+{
+    return sizeof(moe_sampler) + (size_t)blocks_for(tokens) * (5 * BLOCK + 1) * sizeof(float);
+}
+
+moe_sampler *moe_sampler_new(const moe_vocab *vocab)
+{
+    moe_sampler *sampler = calloc(1, moe_sampler_bytes(vocab->count));
+    if (!sampler)
+        return NULL;
+    sampler->vocab = vocab;
+    sampler->blocks = blocks_for(vocab->count);
+
+    const size_t padded = (size_t)sampler->blocks * BLOCK;
+    sampler->scores = (float *)(sampler + 1);
+    sampler->candidates.weights = sampler->scores + padded;
+    sampler->candidates.tokens = (int32_t *)(sampler->candidates.weights + padded);
+    sampler->unused = sampler->candidates.tokens + padded;
+    sampler->seen = (uint32_t *)(sampler->unused + padded);
+    sampler->peaks = (float *)(sampler->seen + padded);
+
+    for (size_t i = 0; i < padded; i++)
+        sampler->scores[i] = -INFINITY;
+    for (int i = 0; i < vocab->count; i++)
+        if (vocab->kinds[i] == MOE_TOKEN_UNUSED)
+            sampler->unused[sampler->unused_count++] = i;
+    return sampler;
+}
+
+void moe_sampler_free(moe_sampler *sampler)
+{
+    free(sampler);
+}
+
+const moe_candidates *moe_sampler_candidates(const moe_sampler *sampler)
+{
+    return &sampler->candidates;
+}
+
+/* Arithmetic on whole blocks */
+
+static float larger(float a, float b)
+{
+    return a > b ? a : b;
+}
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof(bits));
+    return bits;
+}
+
+static float from_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof(value));
+    return value;
+}
+
+static float *block_of(float *values, int block)
+{
+    return values + (size_t)block * BLOCK;
+}
+
+static bool block_is_broken(const float *scores)
+{
+    int broken = 0;
+    for (int i = 0; i < BLOCK; i++)
+        broken |= !(scores[i] < INFINITY);
+    return broken;
+}
+
+static float block_peak(const float *scores)
+{
+    float lanes[LANES];
+    memcpy(lanes, scores, sizeof(lanes));
+    for (int i = LANES; i < BLOCK; i += LANES)
+#pragma GCC unroll 8
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = larger(lanes[lane], scores[i + lane]);
+    for (int lane = 1; lane < LANES; lane++)
+        lanes[0] = larger(lanes[0], lanes[lane]);
+    return lanes[0];
+}
+
+/* Replaces each x, which is at most `peak`, by exp((x - peak) * scale), to about 1e-6. */
+static void block_exp(float *values, float peak, float scale)
+{
+    const float shifter = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
+    for (int i = 0; i < BLOCK; i++)
+        values[i] = larger((values[i] - peak) * scale, -80.0F);
+    for (int i = 0; i < BLOCK; i++) {
+        const float shifted = values[i] * (float)M_LOG2E + shifter;
+        const float r = values[i] - (shifted - shifter) * (float)M_LN2;
+        const float tail = 1 / 24.0F + r * (1 / 120.0F + r * (1 / 720.0F));
+        const float series = 1 + r * (1 + r * (0.5F + r * (1 / 6.0F + r * tail)));
+        values[i] = from_bits(bits_of(series) + (bits_of(shifted) << 23));
+    }
+}
+
+static double sum_of(const float *values, int count)
+{
+    double lanes[LANES] = {0};
+    int i = 0;
+    for (; i + LANES <= count; i += LANES)
+#pragma GCC unroll 8
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] += values[i + lane];
+    double sum = 0;
+    for (; i < count; i++)
+        sum += values[i];
+    for (int lane = 0; lane < LANES; lane++)
+        sum += lanes[lane];
+    return sum;
+}
+
+static float find_peaks(moe_sampler *sampler)
+{
+    float peak = -INFINITY;
+    for (int block = 0; block < sampler->blocks; block++) {
+        sampler->peaks[block] = block_peak(block_of(sampler->scores, block));
+        peak = larger(peak, sampler->peaks[block]);
+    }
+    return peak;
+}
+
+/* The model's own distribution */
+
+static int load_scores(moe_sampler *sampler, const float *logits, moe_error *err)
+{
+    memcpy(sampler->scores, logits, (size_t)sampler->vocab->count * sizeof(float));
+    for (int block = 0; block < sampler->blocks; block++)
+        if (block_is_broken(block_of(sampler->scores, block)))
+            return moe_fail(err, MOE_E_SYSTEM,
+                            "the model computed a logit that is NaN or infinite; "
+                            "its file may be damaged");
+    return 0;
+}
+
+static double log_normalizer(moe_sampler *sampler)
+{
+    const float peak = larger(find_peaks(sampler), -FLT_MAX);
+    double sum = 0;
+    for (int block = 0; block < sampler->blocks; block++) {
+        float weights[BLOCK];
+        memcpy(weights, block_of(sampler->scores, block), sizeof(weights));
+        block_exp(weights, peak, 1);
+        sum += sum_of(weights, BLOCK);
+    }
+    return peak + log(sum);
+}
+
+/* Of equal scores the lower id comes first. */
+static void list_top(const moe_sampler *sampler, int wanted, double normalizer, moe_sampled *out)
+{
+    float least = -INFINITY;
+    for (int token = 0; wanted > 0 && token < sampler->vocab->count; token++) {
+        const float score = sampler->scores[token];
+        if (score <= least)
+            continue;
+        int at = out->top_count < wanted ? out->top_count++ : wanted - 1;
+        for (; at > 0 && out->top[at - 1].logprob < score; at--)
+            out->top[at] = out->top[at - 1];
+        out->top[at] = (moe_logprob){token, score};
+        if (out->top_count == wanted)
+            least = out->top[wanted - 1].logprob;
+    }
+    for (int i = 0; i < out->top_count; i++)
+        out->top[i].logprob = (float)(out->top[i].logprob - normalizer);
+}
+
+/* Bias and penalties */
+
+static void ban(moe_sampler *sampler, const int32_t *tokens, int count)
+{
+    for (int i = 0; i < count; i++)
+        sampler->scores[tokens[i]] = -INFINITY;
+}
+
+/* Penalizes each of `tokens` that is marked as seen, and clears its mark. */
+static void penalize(moe_sampler *sampler, const moe_sampling *sampling, const int32_t *tokens,
+                     int count)
+{
+    const float repetition = sampling->repetition_penalty;
+    for (int i = 0; i < count; i++) {
+        const uint32_t seen = sampler->seen[tokens[i]];
+        float score = sampler->scores[tokens[i]];
+        sampler->seen[tokens[i]] = 0;
+        if (!seen || score == -INFINITY)
+            continue;
+        score = score < 0 ? score * repetition : score / repetition;
+        const uint32_t uses = seen / 2;
+        if (uses)
+            score -= sampling->presence_penalty + sampling->frequency_penalty * (float)uses;
+        sampler->scores[tokens[i]] = fminf(fmaxf(score, -FLT_MAX), FLT_MAX);
+    }
+}
+
+static void apply_penalties(moe_sampler *sampler, const moe_draw *draw)
+{
+    const moe_task *task = draw->task;
+    const moe_sampling *sampling = &task->sampling;
+    const int prompt_count = sampling->repetition_penalty != 1 ? task->prompt_count : 0;
+    if (!prompt_count && sampling->presence_penalty == 0 && sampling->frequency_penalty == 0)
+        return;
+    for (int i = 0; i < prompt_count; i++)
+        sampler->seen[task->prompt[i]] = 1;
+    for (int i = 0; i < draw->reply_count; i++)
+        sampler->seen[draw->reply[i]] += 2;
+    penalize(sampler, sampling, task->prompt, prompt_count);
+    penalize(sampler, sampling, draw->reply, draw->reply_count);
+}
+
+static void adjust_scores(moe_sampler *sampler, const moe_draw *draw)
+{
+    const moe_task *task = draw->task;
+    for (int i = 0; i < task->bias_count; i++) {
+        float *score = &sampler->scores[task->biases[i].token];
+        *score = fminf(*score + task->biases[i].bias, FLT_MAX);
+    }
+    if (task->ignore_eos)
+        ban(sampler, sampler->vocab->stops, sampler->vocab->stop_count);
+    apply_penalties(sampler, draw);
+}
+
+/* Truncation */
+
+/* An integer that orders as the float does, and its inverse. */
+static uint32_t key_of(float value)
+{
+    const uint32_t bits = bits_of(value);
+    return bits >> 31 ? ~bits : bits | 0x80000000U;
+}
+
+static float from_key(uint32_t key)
+{
+    return from_bits(key >> 31 ? key & 0x7FFFFFFFU : ~key);
+}
+
+/*
+ * The largest value such that those at or above it reach `mass`; the smallest if none does. Each
+ * counts as 1, or as itself if `weighted`.
+ */
+static float cutoff(moe_sampler *sampler, const float *values, int count, bool weighted,
+                    double mass)
+{
+    double *histogram = sampler->histogram;
+    uint64_t prefix = 0;
+    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+        memset(histogram, 0, sizeof(sampler->histogram));
+        for (int i = 0; i < count; i++) {
+            const uint32_t digits = key_of(values[i]) >> shift;
+            if (digits >> DIGIT_BITS == prefix)
+                histogram[digits % DIGITS] += weighted ? values[i] : 1;
+        }
+        int lowest = 0;
+        while (lowest < DIGITS - 1 && histogram[lowest] == 0)
+            lowest++;
+        int digit = DIGITS - 1;
+        for (; digit > lowest && (histogram[digit] == 0 || histogram[digit] < mass); digit--)
+            mass -= histogram[digit];
+        prefix = prefix << DIGIT_BITS | (uint64_t)digit;
+    }
+    return from_key((uint32_t)prefix);
+}
+
+static void gather(moe_sampler *sampler, float least)
+{
+    moe_candidates *candidates = &sampler->candidates;
+    int count = 0;
+    for (int block = 0; block < sampler->blocks; block++) {
+        if (sampler->peaks[block] < least)
+            continue;
+        for (int token = block * BLOCK; token < (block + 1) * BLOCK; token++) {
+            const float score = sampler->scores[token];
+            candidates->tokens[count] = token;
+            candidates->weights[count] = score;
+            count += score >= least;
+        }
+    }
+    candidates->count = count;
+}
+
+static void keep(moe_candidates *candidates, float least)
+{
+    int count = 0;
+    for (int i = 0; i < candidates->count; i++) {
+        const float weight = candidates->weights[i];
+        candidates->tokens[count] = candidates->tokens[i];
+        candidates->weights[count] = weight;
+        count += weight >= least;
+    }
+    candidates->count = count;
+}
+
+/* Tokens that tie with the k-th stay, as in transformers. */
+static void keep_top_k(moe_sampler *sampler, int k, float least)
+{
+    moe_candidates *candidates = &sampler->candidates;
+    /* At least k scores reach the k-th highest peak. */
+    if (k > 0 && k < sampler->blocks)
+        least = larger(least, cutoff(sampler, sampler->peaks, sampler->blocks, false, k));
+    gather(sampler, least);
+    if (k > 0 && k < candidates->count)
+        keep(candidates, cutoff(sampler, candidates->weights, candidates->count, false, k));
+}
+
+static void keep_top_p(moe_sampler *sampler, float p)
+{
+    moe_candidates *candidates = &sampler->candidates;
+    const double total = sum_of(candidates->weights, candidates->count);
+    /* All that lie under this bound, most of a vocabulary, together weigh less than the tail. */
+    keep(candidates, (float)(0.5 * (1 - p) * total / candidates->count));
+    keep(candidates, cutoff(sampler, candidates->weights, candidates->count, true, p * total));
+}
+
+static void choose_candidates(moe_sampler *sampler, const moe_sampling *sampling, float peak)
+{
+    moe_candidates *candidates = &sampler->candidates;
+    if (sampling->temperature < GREEDY_BELOW) {
+        gather(sampler, peak);
+        candidates->weights[0] = 1;
+        candidates->count = 1;
+        return;
+    }
+
+    const float least = larger(peak - NEGLIGIBLE * sampling->temperature, -FLT_MAX);
+    keep_top_k(sampler, sampling->top_k, least);
+    for (int block = 0; block < blocks_for(candidates->count); block++)
+        block_exp(block_of(candidates->weights, block), peak, 1 / sampling->temperature);
+    if (sampling->top_p < 1)
+        keep_top_p(sampler, sampling->top_p);
+    if (sampling->min_p > 0)
+        keep(candidates, fminf(sampling->min_p, 1)); /* the best weighs exactly 1 */
+}
+
+/* The draw */
+
+/* A step of SplitMix64. */
+static uint64_t scramble(uint64_t x)
+{
+    x += 0x9E3779B97F4A7C15U;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9U;
+    x = (x ^ x >> 27) * 0x94D049BB133111EBU;
+    return x ^ x >> 31;
+}
+
+static double uniform(const moe_draw *draw)
+{
+    const uint64_t place = (uint64_t)draw->choice << 32 | (uint64_t)draw->reply_count;
+    return (double)(scramble(scramble(draw->task->seed) ^ scramble(~place)) >> 11) * 0x1p-53;
+}
+
+static int32_t pick(const moe_candidates *candidates, double fraction)
+{
+    double left = fraction * sum_of(candidates->weights, candidates->count);
+    int at = 0;
+    for (; at + BLOCK < candidates->count; at += BLOCK) {
+        const double mass = sum_of(candidates->weights + at, BLOCK);
+        if (left < mass)
+            break;
+        left -= mass;
+    }
+    for (; at + 1 < candidates->count && left >= candidates->weights[at]; at++)
+        left -= candidates->weights[at];
+    return candidates->tokens[at];
+}
+
+static bool is_stop(const moe_vocab *vocab, int32_t token)
+{
+    for (int i = 0; i < vocab->stop_count; i++)
+        if (vocab->stops[i] == token)
+            return true;
+    return false;
+}
+
+int moe_sample(moe_sampler *sampler, const moe_draw *draw, const float *logits, moe_sampled *out,
+               moe_error *err)
+{
+    const moe_task *task = draw->task;
+    const bool logprobs = task->top_logprobs >= 0;
+    if (load_scores(sampler, logits, err) < 0)
+        return -1;
+    const double normalizer = logprobs ? log_normalizer(sampler) : 0;
+    ban(sampler, sampler->unused, sampler->unused_count);
+    out->top_count = 0;
+    list_top(sampler, task->top_logprobs, normalizer, out);
+
+    adjust_scores(sampler, draw);
+    const float peak = find_peaks(sampler);
+    if (peak == -INFINITY)
+        return moe_fail_field(err, "logit_bias", "leaves no token to choose");
+    choose_candidates(sampler, &task->sampling, peak);
+
+    const int32_t token = pick(&sampler->candidates, uniform(draw));
+    out->chosen = (moe_logprob){token, logprobs ? (float)(logits[token] - normalizer) : 0};
+    out->is_stop = is_stop(sampler->vocab, token);
+    return 0;
+}

@@ -1,0 +1,42 @@
+/*
+ * From a row of logits to a token: bias, penalties, temperature, top-k, top-p and min-p, in the
+ * order of transformers. A sampler holds only scratch memory. A draw is a pure function of its
+ * arguments, so it cannot depend on batch mates and there is no state to save or roll back.
+ */
+#ifndef MOE_RUN_SAMPLER_H
+#define MOE_RUN_SAMPLER_H
+
+#include "engine/files/vocab.h"
+#include "engine/run/task.h"
+
+typedef struct moe_sampler moe_sampler;
+
+size_t moe_sampler_bytes(int tokens);
+
+/* The vocabulary must outlive the sampler. Returns NULL when memory runs out. */
+moe_sampler *moe_sampler_new(const moe_vocab *vocab);
+void moe_sampler_free(moe_sampler *sampler);
+
+/* The place in a task for which a token is wanted. */
+typedef struct moe_draw {
+    const moe_task *task;
+    int choice;
+    const int32_t *reply; /* so far */
+    int reply_count;
+} moe_draw;
+
+/* Reads a logit for each token. Fails on NaN or +infinity, and when every token is banned. */
+int moe_sample(moe_sampler *sampler, const moe_draw *draw, const float *logits, moe_sampled *out,
+               moe_error *err);
+
+/* The tokens that a draw chooses among, by rising id, with weights in proportion to their odds. */
+typedef struct moe_candidates {
+    int32_t *tokens;
+    float *weights;
+    int count;
+} moe_candidates;
+
+/* Those of the last successful moe_sample(). */
+const moe_candidates *moe_sampler_candidates(const moe_sampler *sampler);
+
+#endif

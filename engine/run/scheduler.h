@@ -1,0 +1,91 @@
+/*
+ * Continuous batching: which sequences run in a step, with how many tokens and in which memory.
+ * docs/scheduling.md has the rules. One thread at a time uses a scheduler, and nothing allocates
+ * after moe_scheduler_new().
+ */
+#ifndef MOE_RUN_SCHEDULER_H
+#define MOE_RUN_SCHEDULER_H
+
+#include <sys/queue.h>
+
+#include "engine/files/vocab.h"
+#include "engine/model/forward.h"
+#include "engine/run/task.h"
+
+/* How long a paused request may keep memory that another one waits for. */
+#define MOE_PATIENCE_MS 30000
+
+/* The forward pass needs moe_pages_for(context) pages, `parallel` slots and `batch` tokens. */
+typedef struct moe_quotas {
+    int context, parallel;
+    int batch;        /* at least `parallel` */
+    int aside_pages;  /* most that all sequences but the oldest hold, and so can set aside */
+    int aside_states; /* that sequences may hold beyond `parallel`; 1 or more */
+    int logits;       /* in a row; at least the vocabulary */
+    size_t page_bytes, state_bytes;
+} moe_quotas;
+
+static inline int moe_pages_for(int tokens)
+{
+    return (tokens + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
+}
+
+typedef struct moe_request moe_request;
+
+/* Called during a step. They must not call the scheduler. */
+typedef struct moe_receiver {
+    void (*started)(moe_request *request); /* its first task has left the queue */
+    bool (*token)(moe_request *request, int task, int choice, const moe_sampled *sampled);
+    void (*finish)(moe_request *request, int task, int choice, moe_finish finish,
+                   const moe_timings *timings);
+    /* The last call, after which the scheduler holds no pointer to it. `err` is NULL on success. */
+    void (*ended)(moe_request *request, const moe_error *err);
+} moe_receiver;
+
+/* The caller owns it, zeroes it and fills the first part. `token` returns true to end a choice. */
+struct moe_request {
+    const moe_task *tasks;
+    int task_count; /* 1 or more */
+    const moe_receiver *receiver;
+    void *owner;
+
+    /* The scheduler's own. */
+    TAILQ_ENTRY(moe_request) link; /* in the queue, while next_task < task_count */
+    int next_task;
+    int sequences; /* admitted and not finished */
+    bool paused;
+    double paused_at;
+    uint64_t refused_at; /* the number of the admission that it first missed, or 0 */
+};
+
+typedef struct moe_scheduler moe_scheduler;
+
+/* A monotonic clock in milliseconds. */
+typedef double (*moe_clock)(void);
+
+/* All that moe_scheduler_new() reserves, the memory for setting aside included. */
+size_t moe_scheduler_bytes(const moe_quotas *quotas);
+
+moe_scheduler *moe_scheduler_new(const moe_quotas *quotas, moe_forward *forward,
+                                 const moe_vocab *vocab, moe_clock clock, moe_error *err);
+void moe_scheduler_free(moe_scheduler *scheduler); /* forgets its requests */
+
+/* Queues a request, unless a task is outside the limits that task.h states. */
+int moe_scheduler_add(moe_scheduler *scheduler, moe_request *request, moe_error *err);
+
+/* Forgets a request that has not ended, without calling its receiver. */
+void moe_scheduler_cancel(moe_scheduler *scheduler, moe_request *request);
+
+/* A paused request gets no tokens, and its place in the batch goes to others. */
+void moe_scheduler_pause(moe_scheduler *scheduler, moe_request *request, bool paused);
+
+/* Returns 1 after doing some work, 0 if nothing can run, and -1 if the forward pass has failed. */
+int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err);
+
+/* After a step that returned 0: the time at which to try again unasked, or INFINITY. */
+double moe_scheduler_deadline(const moe_scheduler *scheduler);
+
+/* Whether every page and state is accounted for. */
+bool moe_scheduler_audit(const moe_scheduler *scheduler);
+
+#endif

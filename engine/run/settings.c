@@ -1,0 +1,329 @@
+#include "engine/run/settings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+typedef const char *const *words;
+
+static bool is(const char *word, const char *text)
+{
+    return strcmp(word, text) == 0;
+}
+
+/* What follows "key=" in `word`, or NULL. */
+static const char *value_of(const char *word, const char *key)
+{
+    const size_t size = strlen(key);
+    return strncmp(word, key, size) == 0 && word[size] == '=' ? word + size + 1 : NULL;
+}
+
+static int find(const char *word, words list, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (is(word, list[i]))
+            return i;
+    return -1;
+}
+
+static int not_built(const char *word, moe_error *err)
+{
+    return moe_fail(err, MOE_E_INVALID, "\"%s\" is not supported in this version", word);
+}
+
+/* `auto`, which is 0, or a whole number; the suffixes k and m are powers of 1024. */
+static int parse_count(const char *word, int least, int most, int *out, moe_error *err)
+{
+    *out = 0;
+    if (is(word, "auto"))
+        return 0;
+
+    const char *at = word;
+    int64_t value = 0;
+    for (; *at >= '0' && *at <= '9' && value <= most; at++)
+        value = value * 10 + (*at - '0');
+    if (*at && strchr("kKmM", *at))
+        value <<= strchr("kK", *at++) ? 10 : 20;
+    if (*at || value < least || value > most)
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto or a whole number from %d to %d",
+                        word, least, most);
+    *out = (int)value;
+    return 0;
+}
+
+static int set_context(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    return parse_count(args[0], 2, MOE_MAX_CONTEXT, &settings->context, err);
+}
+
+static int set_parallel(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    return parse_count(args[0], 1, MOE_MAX_PARALLEL, &settings->parallel, err);
+}
+
+static int set_batch(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    return parse_count(args[0], 1, MOE_MAX_BATCH, &settings->batch, err);
+}
+
+static int set_threads(moe_settings *settings, words args, int count, moe_error *err)
+{
+    if (parse_count(args[0], 1, MOE_MAX_THREADS, &settings->threads, err) < 0)
+        return -1;
+    if (count == 1)
+        return 0;
+    const char *value = value_of(args[1], "batch");
+    if (!value)
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not batch=N", args[1]);
+    return parse_count(value, 1, MOE_MAX_THREADS, &settings->batch_threads, err);
+}
+
+static int parse_kv_type(const char *word, moe_type *out, moe_error *err)
+{
+    static const char *const later[] = {"q4_0", "fp8", "tbq4", "tbq3", "tbqp3", "cpu"};
+    if (strcasecmp(word, "f16") == 0)
+        *out = MOE_F16;
+    else if (strcasecmp(word, "q8_0") == 0)
+        *out = MOE_Q8_0;
+    else if (find(word, later, COUNT(later)) >= 0)
+        return not_built(word, err);
+    else
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not f16 or q8_0", word);
+    return 0;
+}
+
+static int set_kv_cache(moe_settings *settings, words args, int count, moe_error *err)
+{
+    if (is(args[count - 1], "cpu"))
+        return not_built("cpu", err);
+    if (count == 3)
+        return moe_fail(err, MOE_E_INVALID, "takes at most two types, for keys and for values");
+    if (is(args[0], "auto"))
+        return count == 1 ? 0 : moe_fail(err, MOE_E_INVALID, "auto takes no type after it");
+    settings->kv_chosen = true;
+    if (parse_kv_type(args[0], &settings->key_type, err) < 0)
+        return -1;
+    return parse_kv_type(args[count - 1], &settings->value_type, err);
+}
+
+/* Both moe_mlock and moe_reasoning list their values in this order. */
+static int parse_switch(const char *word, moe_error *err)
+{
+    static const char *const values[] = {"auto", "on", "off"};
+    const int value = find(word, values, COUNT(values));
+    return value >= 0 ? value : moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto, on or off", word);
+}
+
+static int set_mlock(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    const int value = parse_switch(args[0], err);
+    if (value < 0)
+        return -1;
+    settings->mlock = (moe_mlock)value;
+    return 0;
+}
+
+static int set_reasoning(moe_settings *settings, words args, int count, moe_error *err)
+{
+    const int value = parse_switch(args[0], err);
+    if (value < 0)
+        return -1;
+    settings->reasoning = (moe_reasoning)value;
+    for (int i = 1; i < count; i++) {
+        if (value_of(args[i], "budget"))
+            return not_built("budget=", err);
+        if (!is(args[i], "preserve"))
+            return moe_fail(err, MOE_E_INVALID, "\"%s\" is not preserve", args[i]);
+        if (settings->preserve_reasoning)
+            return moe_fail(err, MOE_E_INVALID, "preserve is given twice");
+        settings->preserve_reasoning = true;
+    }
+    return 0;
+}
+
+typedef struct range {
+    const char *key;
+    size_t offset; /* of a float in moe_sampling */
+    float least, most, neutral;
+} range;
+
+#define MEMBER(name) #name, offsetof(moe_sampling, name)
+
+static const range ranges[] = {
+    {MEMBER(temperature), 0, 10, 1},
+    {MEMBER(top_p), 0, 1, 1},
+    {MEMBER(min_p), 0, 1, 0},
+    {MEMBER(presence_penalty), -2, 2, 0},
+    {MEMBER(frequency_penalty), -2, 2, 0},
+    {MEMBER(repetition_penalty), 0.01F, 10, 1},
+};
+
+static float *member(moe_sampling *sampling, const range *of)
+{
+    return (float *)((char *)sampling + of->offset);
+}
+
+static bool within(float value, const range *of)
+{
+    return value >= of->least && value <= of->most;
+}
+
+static int set_real(moe_sampling *sampling, const range *of, const char *text, moe_error *err)
+{
+    if (!isnan(*member(sampling, of)))
+        return moe_fail(err, MOE_E_INVALID, "%s is given twice", of->key);
+    char *end;
+    const float value = strtof(text, &end);
+    if (end == text || *end || !within(value, of))
+        return moe_fail(err, MOE_E_INVALID, "%s must be a number from %g to %g, not \"%s\"",
+                        of->key, of->least, of->most, text);
+    *member(sampling, of) = value;
+    return 0;
+}
+
+static int set_top_k(moe_sampling *sampling, const char *text, moe_error *err)
+{
+    if (sampling->top_k >= 0)
+        return moe_fail(err, MOE_E_INVALID, "top_k is given twice");
+    char *end;
+    const long long value = strtoll(text, &end, 10);
+    if (end == text || *end || value < 0 || value > INT_MAX)
+        return moe_fail(err, MOE_E_INVALID, "top_k must be a whole number, 0 for off, not \"%s\"",
+                        text);
+    sampling->top_k = (int)value;
+    return 0;
+}
+
+static int set_sampling_key(moe_sampling *sampling, const char *word, moe_error *err)
+{
+    const char *text = value_of(word, "top_k");
+    if (text)
+        return set_top_k(sampling, text, err);
+    for (int i = 0; i < COUNT(ranges); i++) {
+        text = value_of(word, ranges[i].key);
+        if (text)
+            return set_real(sampling, &ranges[i], text, err);
+    }
+    return moe_fail(err, MOE_E_INVALID,
+                    "\"%s\" is not KEY=VALUE with one of temperature, top_k, top_p, min_p, "
+                    "presence_penalty, frequency_penalty and repetition_penalty",
+                    word);
+}
+
+static int set_sampling(moe_settings *settings, words args, int count, moe_error *err)
+{
+    for (int i = 0; i < count; i++)
+        if (set_sampling_key(&settings->sampling, args[i], err) < 0)
+            return -1;
+    return 0;
+}
+
+static int set_template(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    const size_t size = strlen(args[0]);
+    if (size == 0 || size >= sizeof(settings->template_path))
+        return moe_fail(err, MOE_E_INVALID, "the path is %s", size ? "too long" : "empty");
+    memcpy(settings->template_path, args[0], size + 1);
+    return 0;
+}
+
+static const struct directive {
+    const char *name, *syntax;
+    int most_args;
+    int (*set)(moe_settings *settings, words args, int count, moe_error *err);
+} directives[] = {
+    {"context", "auto|N", 1, set_context},
+    {"parallel", "auto|N", 1, set_parallel},
+    {"kv_cache", "auto|TYPE [VTYPE]", 3, set_kv_cache},
+    {"threads", "auto|N [batch=N]", 2, set_threads},
+    {"batch", "auto|N", 1, set_batch},
+    {"mlock", "auto|on|off", 1, set_mlock},
+    {"reasoning", "auto|on|off [preserve]", 3, set_reasoning},
+    {"sampling", "KEY=VALUE...", INT_MAX, set_sampling},
+    {"template", "PATH", 1, set_template},
+};
+
+static int refuse_name(const char *name, moe_error *err)
+{
+    static const char *const later[] = {
+        "queue",       "drain_timeout", "backend",      "devices",    "engines",
+        "cpu_experts", "gpu_layers",    "tensor_split", "gpu_memory", "speculate",
+        "mmproj",      "tool_grammar",  "cache_size",   "cache_path",
+    };
+    if (find(name, later, COUNT(later)) >= 0)
+        return not_built(name, err);
+    return moe_fail(err, MOE_E_INVALID, "unknown directive \"%s\"", name);
+}
+
+int moe_settings_set(moe_settings *settings, const char *name, const char *const *args, int n_args,
+                     moe_error *err)
+{
+    int index = 0;
+    while (index < COUNT(directives) && !is(name, directives[index].name))
+        index++;
+    if (index == COUNT(directives))
+        return refuse_name(name, err);
+
+    const struct directive *directive = &directives[index];
+    if (settings->given & (1U << index))
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" directive is duplicate", name);
+    if (n_args < 1 || n_args > directive->most_args)
+        return moe_fail(err, MOE_E_INVALID, "invalid number of arguments: write \"%s %s\"", name,
+                        directive->syntax);
+
+    moe_settings changed = *settings;
+    if (directive->set(&changed, args, n_args, err) < 0)
+        return moe_fail_within(err, "%s", name);
+    changed.given |= 1U << index;
+    *settings = changed;
+    return 0;
+}
+
+moe_settings *moe_settings_new(void)
+{
+    moe_settings *settings = calloc(1, sizeof(*settings));
+    if (!settings)
+        return NULL;
+    settings->key_type = settings->value_type = MOE_F16;
+    settings->sampling.top_k = -1;
+    for (int i = 0; i < COUNT(ranges); i++)
+        *member(&settings->sampling, &ranges[i]) = NAN;
+    return settings;
+}
+
+void moe_settings_free(moe_settings *settings)
+{
+    free(settings);
+}
+
+moe_mlock moe_settings_mlock(const moe_settings *settings)
+{
+    return settings->mlock;
+}
+
+moe_sampling moe_settings_sampling(const moe_settings *settings, const moe_advice *advice)
+{
+    moe_sampling advised = {.temperature = advice->temperature,
+                            .top_p = advice->top_p,
+                            .min_p = advice->min_p,
+                            .repetition_penalty = advice->repetition_penalty};
+    moe_sampling sampling = settings->sampling;
+    for (int i = 0; i < COUNT(ranges); i++) {
+        float *value = member(&sampling, &ranges[i]);
+        if (isnan(*value))
+            *value = *member(&advised, &ranges[i]);
+        if (!within(*value, &ranges[i]))
+            *value = ranges[i].neutral;
+    }
+    if (sampling.top_k < 0)
+        sampling.top_k = advice->top_k >= 1 && advice->top_k < 0x1p31F ? (int)advice->top_k : 0;
+    return sampling;
+}
