@@ -45,7 +45,7 @@ static void prepare_product(trial *t, bool typical, int tokens)
     const int rows = typical || data_int(0, 1) ? MOE_PANEL : data_int(1, MOE_PANEL);
     const int cols = typical ? 2048 : block * data_int(1, 1280 / block);
     const moe_matrix matrix = data_matrix(type, rows, cols, !typical);
-    t->panel = (moe_panel){matrix.data, matrix.stride, rows, cols, matrix.data};
+    t->panel = (moe_panel){matrix.data, matrix.stride, rows, cols, matrix.data, 4};
     t->tokens = tokens;
     t->count = (size_t)tokens * MOE_PANEL;
     t->work = (double)rows * cols * tokens;

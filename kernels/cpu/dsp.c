@@ -42,6 +42,8 @@ void moe_dsp_init(moe_dsp *dsp, moe_cpu_tier tier)
     if (tier < MOE_CPU_AVX2)
         return;
 #ifdef __x86_64__
+    /* One Intel core reads a third more from four places at once; a Zen core reads less. */
+    dsp->streams = __builtin_cpu_is("intel") ? 4 : 1;
     moe_dsp_init_quantize_avx2(dsp);
     moe_dsp_init_dot_avx2(dsp);
     moe_dsp_init_tile_avx2(dsp);

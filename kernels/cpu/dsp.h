@@ -80,6 +80,7 @@ typedef struct moe_panel {
     size_t stride;
     int rows, cols;
     const uint8_t *next; /* a guess at the next panel, which is only prefetched */
+    int streams; /* in how many parts at once: a power of two */
 } moe_panel;
 
 /* out[token][MOE_PANEL], 64-byte aligned. Entries past the panel's rows are left undefined. */
@@ -135,6 +136,7 @@ typedef struct moe_dsp {
     moe_product_fn *dot[MOE_TYPE_COUNT];  /* up to MOE_DOT_TOKENS, on the file's own layout */
     moe_product_fn *tile[MOE_TYPE_COUNT]; /* any number, unpacking the weights once for all */
     int dot_tokens;                       /* up to here `dot` is the faster of the two */
+    int streams; /* for moe_panel */
 
     float (*square_sum)(const float *in, int count);
     /* out = in * factor * gain, where NULL is a gain of 1; may work in place */

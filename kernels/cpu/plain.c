@@ -214,6 +214,7 @@ void moe_dsp_init_plain(moe_dsp *dsp)
 #define ASSIGN_PRODUCT(name, type) dsp->dot[type] = dsp->tile[type] = product_##name##_c;
     MOE_EACH_TYPE(ASSIGN_PRODUCT)
     dsp->dot_tokens = MOE_DOT_TOKENS;
+    dsp->streams = 1;
     dsp->quantize = quantize_c;
     dsp->square_sum = square_sum_c;
     dsp->scale = scale_c;

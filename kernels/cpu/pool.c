@@ -17,7 +17,8 @@
 
 /* Long enough to bridge the sampling between two steps; waking a sleeper costs far more. */
 #define SPIN_NANOSECONDS 1000000
-#define SPINS_A_YIELD 256
+/* A yield can cost a whole time slice, so it waits until a thread seems to lack a core. */
+#define YIELD_NANOSECONDS 100000
 
 typedef struct worker {
     alignas(64) atomic_uint_least64_t range; /* the next task, and in the high half the end */
@@ -109,17 +110,24 @@ static void work(moe_pool *pool, int self)
         atomic_fetch_sub(&pool->unfinished, done);
 }
 
+/* One short wait of a spin that began at `start`. Returns how long the spin has lasted. */
+static int64_t spin(int64_t start)
+{
+    const int64_t spent = nanoseconds() - start;
+    if (spent < YIELD_NANOSECONDS)
+        relax();
+    else
+        sched_yield();
+    return spent;
+}
+
 static void await_call(worker *self)
 {
-    const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    const int64_t start = nanoseconds();
     do {
-        for (int i = 0; i < SPINS_A_YIELD; i++) {
-            if (atomic_load_explicit(&self->called, memory_order_relaxed))
-                return;
-            relax();
-        }
-        sched_yield();
-    } while (nanoseconds() < deadline);
+        if (atomic_load_explicit(&self->called, memory_order_relaxed))
+            return;
+    } while (spin(start) < SPIN_NANOSECONDS);
 
     atomic_store(&self->asleep, true);
     /* Whoever clears `asleep` decides whether the bell rings. */
@@ -198,12 +206,9 @@ static void share(moe_pool *pool, int threads, int tasks)
         call(&pool->workers[i]);
 
     work(pool, 0);
-    for (unsigned spins = 1; atomic_load(&pool->unfinished); spins++) {
-        if (spins % SPINS_A_YIELD)
-            relax();
-        else
-            sched_yield();
-    }
+    const int64_t start = nanoseconds();
+    while (atomic_load(&pool->unfinished))
+        spin(start);
 }
 
 void moe_pool_run(moe_pool *pool, int threads, moe_task_fn *fn, const void *job, int tasks)

@@ -69,10 +69,10 @@ ALWAYS_INLINE void add_stepped_chunk(moe_type type, int tokens, vec *sums, const
 ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *panel,
                        const void *const *inputs)
 {
-    const int chunks = panel->cols / MOE_CHUNK, lead = rows_ahead(panel);
+    const int chunks = panel->cols / MOE_CHUNK;
+    ahead cursor = ahead_over(panel, panel->rows * ceil_div(panel->cols, MOE_CHUNK));
     for (int row = 0; row < panel->rows; row++) {
         const uint8_t *data = panel->data + row * panel->stride;
-        uintptr_t later = row_ahead(panel, row + lead);
         const moe_input_chunk *in[MOE_DOT_TOKENS];
         vec sums[MOE_DOT_TOKENS];
         UNROLL
@@ -82,7 +82,7 @@ ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *p
         }
 
         for (int chunk = 0; chunk < chunks; chunk++) {
-            prefetch_bytes(later, chunk_bytes(type));
+            ahead_stream(&cursor, chunk_bytes(type));
             if (kind_of(type) == KIND_SIGNED) {
                 UNROLL
                 for (int group = 0; group < 8; group++)
@@ -91,14 +91,13 @@ ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *p
                 add_stepped_chunk(type, tokens, sums, data, in);
             }
             data += chunk_bytes(type);
-            later += chunk_bytes(type);
             UNROLL
             for (int t = 0; t < tokens; t++)
                 in[t]++;
         }
-        if (kind_of(type) == KIND_SIGNED) {
+        if (kind_of(type) == KIND_SIGNED && panel->cols % MOE_CHUNK) {
             const int groups = panel->cols % MOE_CHUNK / 32;
-            prefetch_bytes(later, groups * chunk_bytes(type) / 8);
+            ahead_stream(&cursor, chunk_bytes(type));
             for (int group = 0; group < groups; group++)
                 add_signed_group(type, tokens, sums, data, in, group);
         }

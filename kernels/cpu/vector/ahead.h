@@ -1,45 +1,50 @@
-/* Prefetching of weights. The hardware's own prefetcher stops at every 4 KB page. */
+/*
+ * Prefetching of weights; the hardware's own prefetcher stops at every 4 KB page. While a kernel
+ * works on one panel it fetches the next in even steps, taking turns among the panel's streams.
+ */
 #ifndef MOE_KERNELS_CPU_VECTOR_AHEAD_H
 #define MOE_KERNELS_CPU_VECTOR_AHEAD_H
 
 #include "kernels/cpu/dsp.h"
 
-#define AHEAD_BYTES 4096
-
-/* Prefetches may point past a mapping, where pointer arithmetic is undefined. */
-ALWAYS_INLINE void prefetch_bytes(uintptr_t address, size_t size)
-{
-    for (size_t at = 0; at < size; at += 64)
-        __builtin_prefetch((const void *)(address + at), 0, 2); // NOLINT(performance-no-int-to-ptr)
-}
-
-/* A dot kernel streams: while it reads one row it prefetches another, this many further on. */
-ALWAYS_INLINE int rows_ahead(const moe_panel *panel)
-{
-    return imin(panel->rows, (int)((AHEAD_BYTES - 1) / panel->stride) + 1);
-}
-
-ALWAYS_INLINE uintptr_t row_ahead(const moe_panel *panel, int row)
-{
-    return row < panel->rows ? (uintptr_t)panel->data + row * panel->stride
-                             : (uintptr_t)panel->next + (row - panel->rows) * panel->stride;
-}
-
-/* A tile kernel computes: it fetches the whole next panel in even steps meanwhile. */
+/* Addresses are integers because they may pass the end of a mapping. */
 typedef struct ahead {
     uintptr_t at;
-    size_t step;
+    size_t step, stream_bytes;
+    unsigned turn, last_turn;
 } ahead;
 
 ALWAYS_INLINE ahead ahead_over(const moe_panel *panel, int steps)
 {
-    return (ahead){(uintptr_t)panel->next, (panel->rows * panel->stride - 1) / steps + 1};
+    const size_t bytes = panel->rows * panel->stride;
+    return (ahead){(uintptr_t)panel->next, (bytes - 1) / steps + 1, bytes / panel->streams, 0,
+                   panel->streams - 1};
 }
 
+ALWAYS_INLINE void ahead_fetch(ahead *cursor, size_t bytes, bool to_first_level)
+{
+    const uintptr_t start = cursor->at + cursor->turn * cursor->stream_bytes;
+    for (size_t at = 0; at < bytes; at += 64) {
+        const void *line = (const void *)(start + at); // NOLINT(performance-no-int-to-ptr)
+        if (to_first_level)
+            __builtin_prefetch(line, 0, 3);
+        else
+            __builtin_prefetch(line, 0, 2);
+    }
+    cursor->turn = (cursor->turn + 1) & cursor->last_turn;
+    cursor->at += cursor->turn ? 0 : cursor->step;
+}
+
+/* For tile kernels, whose first-level cache is taken. */
 ALWAYS_INLINE void ahead_step(ahead *cursor)
 {
-    prefetch_bytes(cursor->at, cursor->step);
-    cursor->at += cursor->step;
+    ahead_fetch(cursor, cursor->step, false);
+}
+
+/* For dot kernels, which fetch about as many bytes as they have just read. */
+ALWAYS_INLINE void ahead_stream(ahead *cursor, size_t bytes)
+{
+    ahead_fetch(cursor, bytes, true);
 }
 
 #endif

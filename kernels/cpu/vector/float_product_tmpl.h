@@ -17,17 +17,17 @@ ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_pa
     for (int t = 0; t < tokens; t++)
         in[t] = inputs[t];
 
-    const int whole = panel->cols / 32 * 32, lead = rows_ahead(panel);
+    const int whole = panel->cols / 32 * 32;
+    ahead cursor = ahead_over(panel, panel->rows * imax(1, whole / 32));
     for (int row = 0; row < panel->rows; row++) {
         const uint8_t *data = panel->data + row * panel->stride;
-        const uintptr_t later = row_ahead(panel, row + lead);
         vec sums[MOE_DOT_TOKENS][2];
         UNROLL
         for (int t = 0; t < tokens; t++)
             sums[t][0] = sums[t][1] = vec_of(0);
 
         for (int i = 0; i < whole; i += 32) {
-            prefetch_bytes(later + i * value_bytes(type), 32 * value_bytes(type));
+            ahead_stream(&cursor, 32 * value_bytes(type));
             UNROLL
             for (int j = 0; j < 32 / LANES; j++) {
                 const vec weights = vec_load_typed(type, data, i + j * LANES);
