@@ -64,12 +64,22 @@ static void prepare_product(trial *t, bool typical, int tokens)
 
 static void prepare_dot(trial *t, bool typical)
 {
-    prepare_product(t, typical, typical ? 1 : data_int(1, MOE_DOT_TOKENS));
+    prepare_product(t, typical, typical ? 1 : data_int(1, MOE_DOT_TOKENS - 1));
+}
+
+static void prepare_dot_most(trial *t, bool typical)
+{
+    prepare_product(t, typical, MOE_DOT_TOKENS);
+}
+
+static void prepare_tile_few(trial *t, bool typical)
+{
+    prepare_product(t, typical, typical ? MOE_DOT_TOKENS : data_int(1, MOE_DOT_TOKENS));
 }
 
 static void prepare_tile(trial *t, bool typical)
 {
-    prepare_product(t, typical, typical ? 32 : data_int(1, 20));
+    prepare_product(t, typical, typical ? 32 : data_int(5, 20));
 }
 
 static void run_product(moe_product_fn *product, const trial *t, float *out)
@@ -242,8 +252,10 @@ static void run_quantize(const moe_dsp *dsp, const trial *t, float *out)
     dsp->quantize((moe_input_chunk *)out, t->in[0], t->size, t->variant);
 }
 
-#define PRODUCT_KERNELS(name, type) \
-    {"dot_" #name, prepare_dot, run_dot, type}, {"tile_" #name, prepare_tile, run_tile, type},
+#define PRODUCT_KERNELS(name, type)                                                               \
+    {"dot_" #name, prepare_dot, run_dot, type}, {"dot4_" #name, prepare_dot_most, run_dot, type}, \
+        {"tile4_" #name, prepare_tile_few, run_tile, type},                                       \
+        {"tile32_" #name, prepare_tile, run_tile, type},
 
 static const kernel kernels[] = {
     {"quantize_narrow", prepare_quantize, run_quantize, MOE_INPUT_NARROW},

@@ -50,6 +50,7 @@ void moe_dsp_init(moe_dsp *dsp, moe_cpu_tier tier)
     moe_dsp_init_float_avx2(dsp);
     if (tier < MOE_CPU_AVX512)
         return;
+    moe_dsp_init_dot_avx512(dsp);
     moe_dsp_init_tile_avx512(dsp);
     moe_dsp_init_float_avx512(dsp);
 #endif

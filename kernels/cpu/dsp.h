@@ -61,7 +61,7 @@ static inline moe_input_form moe_input_form_of(moe_type type)
 
 /* 256 inputs as eight groups of 32. A row's last chunk is padded with zeros. */
 typedef struct moe_input_chunk {
-    alignas(32) int8_t q[MOE_CHUNK];
+    alignas(64) int8_t q[MOE_CHUNK];
     float scale[8];
     float sum[8], half_sum[16]; /* of scale * q over 32 and over 16, for weights with an offset */
     int32_t start[8];           /* MOE_FLOAT_ORIGIN - 128 * sum of q, for signed weights */
@@ -80,7 +80,7 @@ typedef struct moe_panel {
     size_t stride;
     int rows, cols;
     const uint8_t *next; /* a guess at the next panel, which is only prefetched */
-    int streams; /* in how many parts at once: a power of two */
+    int streams;         /* in how many parts at once: a power of two */
 } moe_panel;
 
 /* out[token][MOE_PANEL], 64-byte aligned. Entries past the panel's rows are left undefined. */
@@ -136,7 +136,7 @@ typedef struct moe_dsp {
     moe_product_fn *dot[MOE_TYPE_COUNT];  /* up to MOE_DOT_TOKENS, on the file's own layout */
     moe_product_fn *tile[MOE_TYPE_COUNT]; /* any number, unpacking the weights once for all */
     int dot_tokens;                       /* up to here `dot` is the faster of the two */
-    int streams; /* for moe_panel */
+    int streams;                          /* for moe_panel */
 
     float (*square_sum)(const float *in, int count);
     /* out = in * factor * gain, where NULL is a gain of 1; may work in place */
@@ -162,6 +162,7 @@ void moe_dsp_init_dot_avx2(moe_dsp *dsp);
 void moe_dsp_init_quantize_avx2(moe_dsp *dsp);
 void moe_dsp_init_tile_avx2(moe_dsp *dsp);
 void moe_dsp_init_float_avx2(moe_dsp *dsp);
+void moe_dsp_init_dot_avx512(moe_dsp *dsp);
 void moe_dsp_init_tile_avx512(moe_dsp *dsp);
 void moe_dsp_init_float_avx512(moe_dsp *dsp);
 

@@ -1,7 +1,7 @@
-/* Quantized products for a few tokens, straight from the file's layout at the speed of memory. */
-#include "kernels/cpu/avx2/unpack.h"
+/* The dot product on AVX2, a group to a vector. */
 #include "kernels/cpu/avx2/vec.h"
-#include "kernels/cpu/vector/ahead.h"
+
+#include "kernels/cpu/avx2/dot_tmpl.h"
 
 ALWAYS_INLINE void add_signed_group(moe_type type, int tokens, vec *sums, const uint8_t *data,
                                     const moe_input_chunk *const *in, int group)
@@ -18,6 +18,15 @@ ALWAYS_INLINE void add_signed_group(moe_type type, int tokens, vec *sums, const 
     }
 }
 
+ALWAYS_INLINE void add_signed(moe_type type, int tokens, vec *sums, const uint8_t *data,
+                              const moe_input_chunk *const *in, int groups)
+{
+    UNROLL
+    for (int group = 0; group < 8; group++)
+        if (group < groups)
+            add_signed_group(type, tokens, sums, data, in, group);
+}
+
 /* Each group's scale as 16-bit lanes to match its products: words `group` of each 128 bits. */
 ALWAYS_INLINE __m256i scale_words(weight_kind kind, __m128i steps)
 {
@@ -28,8 +37,8 @@ ALWAYS_INLINE __m256i scale_words(weight_kind kind, __m128i steps)
     return _mm256_cvtepi8_epi16(_mm_shuffle_epi8(steps, even_then_odd));
 }
 
-ALWAYS_INLINE void add_stepped_chunk(moe_type type, int tokens, vec *sums, const uint8_t *data,
-                                     const moe_input_chunk *const *in)
+ALWAYS_INLINE void add_stepped(moe_type type, int tokens, vec *sums, const uint8_t *data,
+                               const moe_input_chunk *const *in)
 {
     const chunk_scales scales = scales_of(type, data);
     const __m256i words = scale_words(kind_of(type), scales.steps);
@@ -52,70 +61,14 @@ ALWAYS_INLINE void add_stepped_chunk(moe_type type, int tokens, vec *sums, const
         }
     }
 
-    const vec first = step_floats(scales.steps, 0), last = step_floats(scales.steps, 1);
     UNROLL
-    for (int t = 0; t < tokens; t++) {
-        const vec product = _mm256_cvtepi32_ps(totals[t]) * vec_of(in[t]->scale[0]);
-        if (kind_of(type) == KIND_OFFSET) {
-            sums[t] += product * scales.scale - last * scales.offset * vec_load(in[t]->sum);
-        } else {
-            const vec offset =
-                first * vec_load(in[t]->half_sum) + last * vec_load(in[t]->half_sum + 8);
-            sums[t] += (product - vec_of(32) * offset) * scales.scale;
-        }
-    }
+    for (int t = 0; t < tokens; t++)
+        sums[t] +=
+            _mm256_fmsub_ps(_mm256_cvtepi32_ps(totals[t]), scales.scale * vec_of(in[t]->scale[0]),
+                            offset_term(kind_of(type), scales, in[t]));
 }
-
-ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *panel,
-                       const void *const *inputs)
-{
-    const int chunks = panel->cols / MOE_CHUNK;
-    ahead cursor = ahead_over(panel, panel->rows * ceil_div(panel->cols, MOE_CHUNK));
-    for (int row = 0; row < panel->rows; row++) {
-        const uint8_t *data = panel->data + row * panel->stride;
-        const moe_input_chunk *in[MOE_DOT_TOKENS];
-        vec sums[MOE_DOT_TOKENS];
-        UNROLL
-        for (int t = 0; t < tokens; t++) {
-            in[t] = inputs[t];
-            sums[t] = vec_of(0);
-        }
-
-        for (int chunk = 0; chunk < chunks; chunk++) {
-            ahead_stream(&cursor, chunk_bytes(type));
-            if (kind_of(type) == KIND_SIGNED) {
-                UNROLL
-                for (int group = 0; group < 8; group++)
-                    add_signed_group(type, tokens, sums, data, in, group);
-            } else {
-                add_stepped_chunk(type, tokens, sums, data, in);
-            }
-            data += chunk_bytes(type);
-            UNROLL
-            for (int t = 0; t < tokens; t++)
-                in[t]++;
-        }
-        if (kind_of(type) == KIND_SIGNED && panel->cols % MOE_CHUNK) {
-            const int groups = panel->cols % MOE_CHUNK / 32;
-            ahead_stream(&cursor, chunk_bytes(type));
-            for (int group = 0; group < groups; group++)
-                add_signed_group(type, tokens, sums, data, in, group);
-        }
-        UNROLL
-        for (int t = 0; t < tokens; t++)
-            out[t * MOE_PANEL + row] = vec_sum(sums[t]);
-    }
-}
-
-#define DEFINE_DOT(name, type)                                                                    \
-    static void dot_##name(float *out, const moe_panel *panel, const void *const *in, int tokens) \
-    {                                                                                             \
-        WITH_CONSTANT_TOKENS(dot, type, tokens, out, panel, in);                                  \
-    }
-MOE_EACH_QUANTIZED_TYPE(DEFINE_DOT)
 
 void moe_dsp_init_dot_avx2(moe_dsp *dsp)
 {
-#define ASSIGN_DOT(name, type) dsp->dot[type] = dot_##name;
-    MOE_EACH_QUANTIZED_TYPE(ASSIGN_DOT)
+    init_dots(dsp);
 }

@@ -2,8 +2,15 @@
 #include "kernels/cpu/avx2/vec.h"
 
 #define TILE_TOKENS 4
-#define SIGNED_LIFT 0
 #include "kernels/cpu/avx2/tile_tmpl.h"
+
+ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups)
+{
+    UNROLL
+    for (int group = 0; group < 8; group++)
+        _mm256_store_si256((__m256i *)words + group,
+                           group_values(type, data, imin(group, groups - 1)));
+}
 
 ALWAYS_INLINE __m256i widen_pairs(__m256i pairs)
 {

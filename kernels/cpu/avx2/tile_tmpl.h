@@ -3,7 +3,7 @@
  * first-level cache, with rows along the lanes and four weights to a lane, and every token passes
  * over it. No repacked copy of a matrix is kept.
  *
- * The including file sets TILE_TOKENS and SIGNED_LIFT, and defines multiply_tile().
+ * The including file sets TILE_TOKENS and defines the two functions declared below.
  */
 #include "kernels/cpu/avx2/unpack.h"
 #include "kernels/cpu/vector/ahead.h"
@@ -23,6 +23,9 @@ typedef struct tile_slice {
     ahead cursor;
 } tile_slice;
 
+/* Writes the q of a chunk as bytes. */
+ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups);
+
 /* Adds the slice's share to out[token][MOE_PANEL], stepping the cursor once a group. */
 ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_slice *slice,
                                  const void *const *in);
@@ -36,25 +39,11 @@ ALWAYS_INLINE int32_t input_word(const moe_input_chunk *chunk, int word)
 
 ALWAYS_INLINE void unpack_row(moe_type type, float *words, const uint8_t *data, int groups)
 {
-    __m256i *values = (__m256i *)words;
+    unpack_values(type, words, data, groups);
     if (kind_of(type) == KIND_SIGNED) {
-        uint64_t halves[2] = {0, 0};
-        UNROLL
-        for (int group = 0; group < 8; group++) {
-            const int real = imin(group, groups - 1);
-            _mm256_store_si256(values + group, group_values(type, data, real) ^
-                                                   _mm256_set1_epi8((char)SIGNED_LIFT));
-            halves[group / 4] |= (uint64_t)moe_half_bits(signed_scale(type, data, real))
-                                 << group % 4 * 16;
-        }
-        const __m256 scales =
-            _mm256_cvtph_ps(_mm_set_epi64x((long long)halves[1], (long long)halves[0]));
-        _mm256_store_ps(words + VALUE_WORDS, scales);
+        _mm256_store_ps(words + VALUE_WORDS, signed_scales(type, data, groups));
         _mm256_store_ps(words + VALUE_WORDS + 8, _mm256_setzero_ps());
     } else {
-        UNROLL
-        for (int group = 0; group < 8; group++)
-            _mm256_store_si256(values + group, group_values(type, data, group));
         const chunk_scales scales = scales_of(type, data);
         _mm256_store_ps(words + VALUE_WORDS, step_floats(scales.steps, 0) * scales.scale);
         _mm256_store_ps(words + VALUE_WORDS + 8, step_floats(scales.steps, 1) * scales.offset);

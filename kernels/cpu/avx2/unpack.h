@@ -1,6 +1,6 @@
 /*
- * How each quantized type is read, a chunk of 256 weights at a time. This is all that the dot and
- * tile kernels of AVX2 and AVX-512 know about a type; they are written for the three kinds.
+ * How each quantized type is read, a chunk of 256 weights at a time. The dot and tile kernels know
+ * nothing else about a type; they are written for the three kinds.
  */
 #ifndef MOE_KERNELS_CPU_AVX2_UNPACK_H
 #define MOE_KERNELS_CPU_AVX2_UNPACK_H
@@ -86,6 +86,18 @@ ALWAYS_INLINE __m256i group_values(moe_type type, const void *chunk, int group)
 ALWAYS_INLINE moe_half signed_scale(moe_type type, const uint8_t *chunk, int group)
 {
     return *(const moe_half *)(chunk + group * (chunk_bytes(type) / 8));
+}
+
+/* KIND_SIGNED: all eight scales. Where a chunk has fewer `groups`, its last is repeated. */
+ALWAYS_INLINE __m256 signed_scales(moe_type type, const uint8_t *chunk, int groups)
+{
+    uint64_t halves[2] = {0, 0};
+    UNROLL
+    for (int group = 0; group < 8; group++) {
+        const uint64_t bits = moe_half_bits(signed_scale(type, chunk, imin(group, groups - 1)));
+        halves[group / 4] |= bits << group % 4 * 16;
+    }
+    return _mm256_cvtph_ps(_mm_set_epi64x((long long)halves[1], (long long)halves[0]));
 }
 
 /* The other kinds scale a group by a small integer times a float that the chunk shares. */

@@ -1,16 +1,15 @@
 /* The tile product with VNNI: a whole panel by six tokens, all sums in registers. */
+#include "kernels/cpu/avx512/unpack.h"
 #include "kernels/cpu/avx512/vec.h"
 
 #define TILE_TOKENS 6
-#define SIGNED_LIFT 128 /* the instruction wants unsigned weights; an input's `start` undoes this \
-                         */
 #include "kernels/cpu/avx2/tile_tmpl.h"
 
-/* GCC copies the sum around the intrinsic. */
-ALWAYS_INLINE __m512i add_products(__m512i sum, __m512i weights, __m512i inputs)
+ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups)
 {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
-    return sum;
+    UNROLL
+    for (int pair = 0; pair < 4; pair++)
+        _mm512_store_si512(words + pair * LANES, pair_values(type, data, pair, groups));
 }
 
 /* `part` counts groups of 32, or of 16 for KIND_HALVES. */
