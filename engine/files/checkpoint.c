@@ -138,7 +138,7 @@ const moe_mapping *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const cha
 
 static moe_tensor *append_tensor(moe_checkpoint *checkpoint, const moe_tensor *tensor)
 {
-    if (checkpoint->tensor_count == checkpoint->tensor_capacity) {
+    if (!checkpoint->tensors || checkpoint->tensor_count == checkpoint->tensor_capacity) {
         const size_t capacity = checkpoint->tensor_capacity * 2 + 256;
         moe_tensor *grown = realloc(checkpoint->tensors, capacity * sizeof(*grown));
         if (!grown)

@@ -61,7 +61,10 @@ void moe_unmap_file(moe_mapping *mapping)
 
 int moe_fail_in_file(moe_error *err, const char *path)
 {
-    moe_fail_within(err, "%s", path);
+    /* A long path must not crowd out the cause. */
+    const size_t size = strlen(path), room = sizeof(err->message) / 2;
+    const size_t skipped = size > room ? size - room : 0;
+    moe_fail_within(err, "%s%s", skipped ? "..." : "", path + skipped);
     for (char *c = err->message; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7f)
             *c = '?';

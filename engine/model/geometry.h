@@ -11,6 +11,8 @@
 #define MOE_MAX_HEADS 256
 #define MOE_MAX_TRAINED_CONTEXT (1 << 24)
 
+#define MOE_MIN_EPS 1e-30 /* With 0, the norm of a row of zeros would be NaN. */
+
 typedef enum {
     MOE_ROPE_PLAIN,
     MOE_ROPE_LINEAR,

@@ -167,7 +167,7 @@ void moe_geometry_from_config(moe_geometry *geometry, moe_keys *keys)
     shape->trained_context =
         moe_key_int(keys, "max_position_embeddings",
                     geometry->architecture->permuted ? 2048 : 32768, 1, MOE_MAX_TRAINED_CONTEXT);
-    shape->eps = (float)moe_key_real(keys, "rms_norm_eps", 1e-6, 0, 1);
+    shape->eps = (float)moe_key_real(keys, "rms_norm_eps", 1e-6, MOE_MIN_EPS, 1);
     geometry->may_tie = moe_key_flag(keys, "tie_word_embeddings", false);
 
     read_attention(geometry, keys);

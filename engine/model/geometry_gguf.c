@@ -120,7 +120,8 @@ void moe_geometry_from_gguf(moe_geometry *geometry, moe_keys *keys)
     shape->layers = blocks - geometry->extra_blocks;
     shape->width = dimension(keys, "embedding_length", MOE_MAX_WIDTH);
     shape->trained_context = dimension(keys, "context_length", MOE_MAX_TRAINED_CONTEXT);
-    shape->eps = (float)moe_key_real(keys, "attention.layer_norm_rms_epsilon", MOE_REQUIRED, 0, 1);
+    shape->eps =
+        (float)moe_key_real(keys, "attention.layer_norm_rms_epsilon", MOE_REQUIRED, MOE_MIN_EPS, 1);
     shape->adjacent_pairs = geometry->architecture->permuted;
 
     refuse_unsupported(geometry, keys);
