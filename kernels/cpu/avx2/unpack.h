@@ -88,16 +88,22 @@ ALWAYS_INLINE moe_half signed_scale(moe_type type, const uint8_t *chunk, int gro
     return *(const moe_half *)(chunk + group * (chunk_bytes(type) / 8));
 }
 
-/* KIND_SIGNED: all eight scales. Where a chunk has fewer `groups`, its last is repeated. */
+/*
+ * KIND_SIGNED: all eight scales, zero past `groups`. A load that starts two bytes further before
+ * each successive block finds that block's scale in a lane of its own.
+ */
 ALWAYS_INLINE __m256 signed_scales(moe_type type, const uint8_t *chunk, int groups)
 {
-    uint64_t halves[2] = {0, 0};
+    __m128i halves = _mm_setzero_si128();
     UNROLL
     for (int group = 0; group < 8; group++) {
-        const uint64_t bits = moe_half_bits(signed_scale(type, chunk, imin(group, groups - 1)));
-        halves[group / 4] |= bits << group % 4 * 16;
+        const __m128i lane =
+            _mm_cmpeq_epi16(_mm_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7), _mm_set1_epi16((short)group));
+        if (group < groups)
+            halves |=
+                lane & _mm_loadu_si128((const void *)(chunk + group * (chunk_bytes(type) / 8 - 2)));
     }
-    return _mm256_cvtph_ps(_mm_set_epi64x((long long)halves[1], (long long)halves[0]));
+    return _mm256_cvtph_ps(halves);
 }
 
 /* The other kinds scale a group by a small integer times a float that the chunk shares. */
