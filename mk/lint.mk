@@ -1,6 +1,7 @@
 # Formatting and static checks. clang-tidy looks again only at files that may have changed.
 
-CLANG_FORMAT ?= clang-format
+# Later versions lay out a few lines differently.
+CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= clang-tidy
 
 LINT_FILES := $(sort $(shell find $(wildcard engine kernels ngx_moe_module tests tools) -name '*.[ch]'))

@@ -9,15 +9,11 @@
 
 #include "engine/text/tokenizer.h"
 
-#define STR(text)              \
-    {                          \
-        text, sizeof(text) - 1 \
-    }
 #define THREADS 4
 
-static moe_str tokens[] = {STR("a"), STR("b"), STR("Ġ"), STR("ab"), STR("Ġab"), STR("[PAD5]")};
+static moe_str tokens[] = {{"a", 1}, {"b", 1}, {"Ġ", 2}, {"ab", 2}, {"Ġab", 4}, {"[PAD5]", 6}};
 static uint8_t kinds[] = {1, 1, 1, 1, 1, MOE_TOKEN_UNUSED};
-static moe_str merges[] = {STR("a b"), STR("Ġ ab")};
+static moe_str merges[] = {{"a b", 3}, {"Ġ ab", 5}};
 static const moe_vocab vocab = {.count = 6,
                                 .tokens = tokens,
                                 .kinds = kinds,
