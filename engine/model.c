@@ -1,0 +1,178 @@
+#include "engine/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "engine/files/mapping.h"
+
+#define MAX_TEMPLATE_BYTES (4 << 20)
+
+/* The text is copied, so that the file may be edited while the model is served. */
+static int read_template(moe_buf *text, const char *path, moe_error *err)
+{
+    moe_mapping file;
+    if (moe_map_file(&file, path, err) < 0)
+        return -1;
+    const bool too_large = file.size > MAX_TEMPLATE_BYTES;
+    if (!too_large)
+        moe_buf_add(text, file.data, file.size);
+    moe_unmap_file(&file);
+    if (too_large)
+        return moe_fail(err, MOE_E_INVALID, "a template may have at most %d MiB",
+                        MAX_TEMPLATE_BYTES >> 20);
+    if (text->failed)
+        return moe_fail_memory(err);
+    if (strncmp(text->data, "\xEF\xBB\xBF", 3) == 0)
+        moe_buf_drop_front(text, 3);
+    return text->size ? 0 : moe_fail(err, MOE_E_INVALID, "the template is empty");
+}
+
+static int open_template(moe_model *model, const char *model_path, moe_error *err)
+{
+    const char *path = model->settings.template_path;
+    moe_str source = moe_checkpoint_template(model->checkpoint);
+    if (path[0]) {
+        if (read_template(&model->template_text, path, err) < 0)
+            return moe_fail_in_file(err, path);
+        source = (moe_str){model->template_text.data, model->template_text.size};
+    }
+    model->service.template_source = source;
+    if (source.size == 0)
+        return 0;
+
+    model->template = moe_template_parse(source, err);
+    if (model->template)
+        return 0;
+    if (!path[0])
+        moe_fail_within(err, "its chat template, which \"template PATH\" can replace");
+    return moe_fail_in_file(err, path[0] ? path : model_path);
+}
+
+static int open_tokenizer(moe_model *model, moe_error *err)
+{
+    const moe_vocab *vocab = moe_checkpoint_vocab(model->checkpoint);
+    if (vocab->count > model->weights->shape.vocab)
+        return moe_fail(err, MOE_E_INVALID, "the tokenizer has %d tokens, but the model only %d",
+                        vocab->count, model->weights->shape.vocab);
+    model->tokenizer = moe_tokenizer_new(vocab, err);
+    return model->tokenizer ? 0 : -1;
+}
+
+static int open_parts(moe_model *model, const char *path, moe_error *err)
+{
+    model->checkpoint = moe_checkpoint_open(path, err);
+    if (!model->checkpoint)
+        return -1;
+    model->weights = moe_weights_bind(model->checkpoint, err);
+    if (!model->weights)
+        return -1;
+    if (open_tokenizer(model, err) < 0)
+        return moe_fail_in_file(err, path);
+
+    struct stat status;
+    if (stat(path, &status) == 0) {
+        model->device = status.st_dev;
+        model->inode = status.st_ino;
+    }
+    return open_template(model, path, err);
+}
+
+static void describe(moe_model *model)
+{
+    moe_service *service = &model->service;
+    const moe_advice advice = moe_checkpoint_advice(model->checkpoint);
+    service->architecture = model->weights->shape.architecture;
+    service->vocab = moe_checkpoint_vocab(model->checkpoint);
+    service->tokenizer = model->tokenizer;
+    service->template = model->template;
+    service->sampling = moe_settings_sampling(&model->settings, &advice);
+    service->reasoning = model->settings.reasoning;
+    service->preserve_reasoning = model->settings.preserve_reasoning;
+    service->opened = time(NULL);
+
+    int count;
+    const moe_mapping *mappings = moe_model_mappings(model, &count);
+    for (int i = 0; i < count; i++)
+        service->weight_bytes += mappings[i].size;
+}
+
+moe_model *moe_model_open(const char *path, const moe_settings *settings, moe_error *err)
+{
+    moe_model *model = calloc(1, sizeof(*model));
+    if (!model) {
+        moe_fail_memory(err);
+        return NULL;
+    }
+    model->settings = *settings;
+    if (open_parts(model, path, err) < 0) {
+        moe_model_close(model);
+        return NULL;
+    }
+    describe(model);
+    return model;
+}
+
+void moe_model_close(moe_model *model)
+{
+    if (!model)
+        return;
+    if (model->template)
+        moe_template_free(model->template);
+    if (model->tokenizer)
+        moe_tokenizer_free(model->tokenizer);
+    if (model->weights)
+        moe_weights_free(model->weights);
+    if (model->checkpoint)
+        moe_checkpoint_close(model->checkpoint);
+    moe_buf_free(&model->template_text);
+    free(model);
+}
+
+const moe_mapping *moe_model_mappings(const moe_model *model, int *count)
+{
+    return moe_checkpoint_mappings(model->checkpoint, count);
+}
+
+bool moe_model_wants_lock(const moe_model *model)
+{
+    return model->plan.lock;
+}
+
+static bool mapped_before(moe_model *const *models, int index)
+{
+    const moe_model *model = models[index];
+    for (int i = 0; model->inode && i < index; i++)
+        if (models[i]->device == model->device && models[i]->inode == model->inode)
+            return true;
+    return false;
+}
+
+int moe_plan(moe_model *const *models, int count, int *culprit, moe_error *err)
+{
+    *culprit = 0;
+    if (count == 0)
+        return 0;
+    moe_allotment **plans = calloc((size_t)count, sizeof(*plans));
+    if (!plans)
+        return moe_fail_memory(err);
+    for (int i = 0; i < count; i++) {
+        moe_model *model = models[i];
+        model->plan = (moe_allotment){
+            .settings = &model->settings,
+            .weights = model->weights,
+            .weight_bytes = mapped_before(models, i) ? 0 : model->service.weight_bytes,
+        };
+        plans[i] = &model->plan;
+    }
+
+    const moe_machine machine = moe_machine_find();
+    const int result = moe_allot(&machine, plans, count, culprit, err);
+    for (int i = 0; result == 0 && i < count; i++) {
+        models[i]->service.context = plans[i]->quotas.context;
+        models[i]->service.parallel = plans[i]->quotas.parallel;
+    }
+    free(plans);
+    return result;
+}

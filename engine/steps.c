@@ -1,0 +1,171 @@
+/* The step thread: loads the model, then runs the scheduler while there is work, and sleeps. */
+#include <math.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "engine/engine.h"
+
+/* A job pauses when this much waits beyond what its socket holds, until all of it is sent. */
+#define BACKLOG_BYTES (16 << 10)
+
+static double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+/* The scheduler calls these four without the lock. */
+
+static void on_started(moe_request *request)
+{
+    moe_client *client = request->owner;
+    pthread_mutex_lock(&client->engine->lock);
+    client->started = true;
+    moe_publish_load(client->engine);
+    pthread_mutex_unlock(&client->engine->lock);
+}
+
+static bool on_token(moe_request *request, int task, int choice, const moe_sampled *sampled)
+{
+    const moe_client *client = request->owner;
+    return moe_exchange_token(client->exchange, task, choice, sampled);
+}
+
+static void on_finish(moe_request *request, int task, int choice, moe_finish finish,
+                      const moe_timings *timings)
+{
+    const moe_client *client = request->owner;
+    moe_exchange_finish(client->exchange, task, choice, finish, timings);
+}
+
+static void on_ended(moe_request *request, const moe_error *err)
+{
+    moe_client *client = request->owner;
+    moe_engine *engine = client->engine;
+    if (err && err->kind != MOE_E_INVALID)
+        moe_log(engine, MOE_LOG_ERROR, "%s: %s", client->job.id, err->message);
+
+    moe_error unsent;
+    pthread_mutex_lock(&engine->lock);
+    if (moe_client_collect(client, true, &unsent) < 0)
+        err = &unsent;
+    moe_client_close(client, err);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static void adopt(moe_client *client, moe_scheduler *scheduler)
+{
+    static const moe_receiver receiver = {on_started, on_token, on_finish, on_ended};
+    moe_error err;
+    client->request.receiver = &receiver;
+    client->request.owner = client;
+    client->stage = MOE_STAGE_RUNNING;
+    if (moe_scheduler_add(scheduler, &client->request, &err) < 0)
+        moe_client_close(client, &err);
+}
+
+/* Sends what the last step wrote, and tells the scheduler what became of the reader. */
+static void attend(moe_client *client, moe_scheduler *scheduler)
+{
+    moe_error err;
+    const bool failed = moe_client_collect(client, false, &err) < 0;
+    moe_client_flush(client);
+    if (failed || client->gone) {
+        moe_scheduler_cancel(scheduler, &client->request);
+        moe_client_close(client, failed ? &err : NULL);
+        return;
+    }
+    const size_t backlog = client->outbox.size - client->sent;
+    moe_scheduler_pause(scheduler, &client->request,
+                        backlog > (client->request.paused ? 0 : BACKLOG_BYTES));
+}
+
+static void attend_all(moe_engine *engine, moe_scheduler *scheduler)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->news = false;
+    for (moe_client *client = moe_first(engine); client; client = moe_next(client)) {
+        if (client->stage == MOE_STAGE_OPEN)
+            adopt(client, scheduler);
+        if (client->stage == MOE_STAGE_RUNNING)
+            attend(client, scheduler);
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static void sleep_until(moe_engine *engine, double deadline_ms)
+{
+    pthread_mutex_lock(&engine->lock);
+    if (!engine->news && isinf(deadline_ms)) {
+        pthread_cond_wait(&engine->step_work, &engine->lock);
+    } else if (!engine->news) {
+        const int64_t ms = (int64_t)deadline_ms + 1;
+        const struct timespec deadline = {ms / 1000, ms % 1000 * 1000000};
+        pthread_cond_timedwait(&engine->step_work, &engine->lock, &deadline);
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* Returns when the engine stops, or with an error. */
+static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
+{
+    for (;;) {
+        attend_all(engine, scheduler);
+        if (engine->stopping)
+            return;
+        const int worked = moe_scheduler_step(scheduler, err);
+        if (worked < 0)
+            return;
+        if (!worked)
+            sleep_until(engine, moe_scheduler_deadline(scheduler));
+    }
+}
+
+static void fail_engine(moe_engine *engine, const moe_error *cause)
+{
+    moe_status *status = engine->host.status;
+    moe_log(engine, MOE_LOG_ERROR, "%s", cause->message);
+    snprintf(status->cause, sizeof(status->cause), "%s", cause->message);
+    status->state = MOE_STATE_FAILED;
+
+    pthread_mutex_lock(&engine->lock);
+    moe_fail(&engine->failure, MOE_E_UNAVAILABLE, "the engine has failed: %s", cause->message);
+    for (moe_client *client = moe_first(engine); client; client = moe_next(client)) {
+        if (client->stage == MOE_STAGE_RUNNING)
+            moe_client_close(client, &engine->failure);
+        else if (client->stage != MOE_STAGE_HEADER)
+            moe_client_dismiss(client, &engine->failure);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    moe_notify_host(engine);
+}
+
+void *moe_run_steps(void *argument)
+{
+    moe_engine *engine = argument;
+    const moe_model *model = engine->model;
+    const double began = now_ms();
+    moe_error err = {0};
+    moe_forward *forward = NULL;
+    moe_scheduler *scheduler = NULL;
+
+    if (moe_load(engine, &err) == 0)
+        forward = moe_forward_new(model->weights, &model->plan.capacity, &err);
+    if (forward)
+        scheduler =
+            moe_scheduler_new(&model->plan.quotas, forward, model->service.vocab, now_ms, &err);
+    if (scheduler) {
+        moe_log(engine, MOE_LOG_NOTICE, "ready after %.1f s", (now_ms() - began) / 1e3);
+        engine->host.status->state = MOE_STATE_READY;
+        moe_notify_host(engine);
+        generate(engine, scheduler, &err);
+    }
+
+    moe_scheduler_free(scheduler);
+    if (forward)
+        moe_forward_free(forward);
+    if (!engine->stopping)
+        fail_engine(engine, &err);
+    return NULL;
+}
