@@ -3,12 +3,6 @@
 #include "ngx_moe_module/ngx_http_moe.h"
 
 
-typedef struct {
-    ngx_http_moe_model_t *model;
-    ngx_array_t           seen; /* of ngx_str_t: the directives so far */
-} ngx_http_moe_block_t;
-
-
 static ngx_uint_t
 ngx_http_moe_is(ngx_str_t *word, const char *name)
 {
@@ -110,33 +104,6 @@ ngx_http_moe_check_id(ngx_conf_t *cf, ngx_str_t *id)
 }
 
 
-static ngx_int_t
-ngx_http_moe_check_once(ngx_conf_t *cf, ngx_array_t *seen, ngx_str_t *name)
-{
-    ngx_str_t *word;
-    ngx_uint_t i;
-
-    word = seen->elts;
-
-    for (i = 0; i < seen->nelts; i++) {
-        if (ngx_strcmp(word[i].data, name->data) == 0) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                               "\"%V\" directive is duplicate", name);
-            return NGX_ERROR;
-        }
-    }
-
-    word = ngx_array_push(seen);
-    if (word == NULL) {
-        return NGX_ERROR;
-    }
-
-    *word = *name;
-
-    return NGX_OK;
-}
-
-
 static char *
 ngx_http_moe_wrong_count(ngx_conf_t *cf)
 {
@@ -208,7 +175,7 @@ ngx_http_moe_setting(ngx_conf_t *cf, ngx_http_moe_model_t *model)
 static char *
 ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
 {
-    ngx_http_moe_block_t *block = conf;
+    ngx_http_moe_model_t *model = conf;
 
     ngx_str_t *value;
 
@@ -231,21 +198,20 @@ ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
     }
 
     if (ngx_http_moe_is(value, "alias")) {
-        return ngx_http_moe_alias(cf, block->model);
+        return ngx_http_moe_alias(cf, model);
     }
 
-    if (!ngx_http_moe_is(value, "sampling")
-        && ngx_http_moe_check_once(cf, &block->seen, value) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
+    if (!ngx_http_moe_is(value, "file")) {
+        return ngx_http_moe_setting(cf, model);
     }
 
-    if (ngx_http_moe_is(value, "file")) {
-        block->model->path = value[1];
-        return NGX_CONF_OK;
+    if (model->path.data) {
+        return "\"file\" directive is duplicate";
     }
 
-    return ngx_http_moe_setting(cf, block->model);
+    model->path = value[1];
+
+    return NGX_CONF_OK;
 }
 
 
@@ -255,7 +221,7 @@ ngx_http_moe_model_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     char                 *rv;
     ngx_str_t             name;
     ngx_conf_t            inner;
-    ngx_http_moe_block_t  block;
+    ngx_http_moe_model_t *model;
     ngx_http_moe_origin_t origin;
 
     name = ((ngx_str_t *) cf->args->elts)[1];
@@ -270,24 +236,21 @@ ngx_http_moe_model_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    block.model = ngx_http_moe_add_model(cf, &origin);
+    model = ngx_http_moe_add_model(cf, &origin);
 
-    if (block.model == NULL
-        || ngx_array_init(&block.seen, cf->temp_pool, 8, sizeof(ngx_str_t))
-               != NGX_OK)
-    {
+    if (model == NULL) {
         return NGX_CONF_ERROR;
     }
 
-    block.model->name = name;
+    model->name = name;
 
     inner = *cf;
     inner.handler = ngx_http_moe_model_directive;
-    inner.handler_conf = &block;
+    inner.handler_conf = model;
 
     rv = ngx_conf_parse(&inner, NULL);
 
-    if (rv == NGX_CONF_OK && block.model->path.data == NULL) {
+    if (rv == NGX_CONF_OK && model->path.data == NULL) {
         ngx_http_moe_reject(cf, &origin, "moe_model \"%V\" has no \"file\"",
                             &name);
         return NGX_CONF_ERROR;

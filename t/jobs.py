@@ -1,0 +1,125 @@
+"""Requests that stay in a known state for as long as a test needs, and ways to watch them."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from t.harness import Nginx, events, process_stat, wait_for
+
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+
+HELLO = ["Hel", "lo", " there"]
+
+# On a stand-in with this context, each endless request takes many times the harness's patience.
+ROOMY = "context 256k; mlock off;"
+ENDLESS_DECODE = {"prompt": "Go", "ignore_eos": True, "max_tokens": 250_000}
+ENDLESS_PREFILL = {"prompt": [65] * 250_000, "max_tokens": 1}
+
+# A stream of this outgrows every buffer of a server that listens with NARROW, so it stays
+# unfinished until it is read.
+NARROW = "sndbuf=8k"
+WIDE_TOKENS = 1500
+WIDE = {
+    "prompt": "Go",
+    "ignore_eos": True,
+    "max_tokens": WIDE_TOKENS,
+    "logprobs": 20,
+    "stream": True,
+    "stream_options": {"include_usage": True},
+}
+
+
+def chat(text: str = "Hi", **fields: Any) -> dict[str, Any]:
+    return {"model": "test", "messages": [{"role": "user", "content": text}], **fields}
+
+
+def content(response: httpx.Response) -> str:
+    assert response.status_code == 200, response.text
+    return str(response.json()["choices"][0]["message"]["content"])
+
+
+def answer(server: Nginx, **fields: Any) -> str:
+    """Asks on a new connection, which a reload cannot have closed."""
+    return content(server.http.post(CHAT, json=chat(**fields), headers={"Connection": "close"}))
+
+
+def error(response: httpx.Response, status: int) -> dict[str, Any]:
+    """Checks for OpenAI's error shape."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/json"
+    found: dict[str, Any] = response.json()["error"]
+    assert set(found) == {"message", "type", "param", "code"}
+    return found
+
+
+def health(server: Nginx) -> dict[str, Any]:
+    """The first model's entry."""
+    response = server.http.get("/health", headers={"Connection": "close"})
+    entry: dict[str, Any] = response.json()["models"][0]
+    assert response.status_code == (200 if response.json()["status"] == "ok" else 503)
+    return entry
+
+
+def wait_load(server: Nginx, running: int, waiting: int = 0) -> None:
+    wanted = {"running": running, "waiting": waiting}
+    wait_for(lambda: wanted.items() <= health(server).items(), str(wanted))
+
+
+def cpu_ticks(pid: int) -> int:
+    return sum(map(int, process_stat(pid)[11:13]))
+
+
+def wait_asleep(pid: int) -> None:
+    def asleep() -> bool:
+        before = cpu_ticks(pid)
+        time.sleep(0.3)
+        return cpu_ticks(pid) == before
+
+    wait_for(asleep, "the engine to sleep")
+
+
+def post_raw(server: Nginx, body: dict[str, Any], path: str = COMPLETIONS) -> socket.socket:
+    """Sends a request and reads nothing. Closing the socket is the disconnect."""
+    data = json.dumps(body).encode()
+    client = socket.create_connection(("127.0.0.1", server.port))
+    head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(data)}\r\n\r\n"
+    client.sendall(head.encode() + data)
+    return client
+
+
+@contextlib.contextmanager
+def stream(server: Nginx, body: dict[str, Any], **options: Any) -> Iterator[Iterator[Any]]:
+    """The events of a completion, on a connection of its own with a small receive buffer."""
+    small = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)]
+    transport = httpx.HTTPTransport(socket_options=small, verify=False, **options)
+    with (
+        contextlib.closing(server.client(transport=transport)) as client,
+        client.stream("POST", COMPLETIONS, json={**body, "stream": True}) as response,
+    ):
+        assert response.status_code == 200, response.read()
+        yield events(response.iter_lines())
+
+
+def check_whole(received: Iterator[Any]) -> None:
+    """Reads a WIDE stream to its end."""
+    *chunks, usage, done = received
+    assert done == "[DONE]"
+    assert usage["usage"]["completion_tokens"] == WIDE_TOKENS
+    assert chunks[-1]["choices"][0]["finish_reason"] == "length"
+
+
+@contextlib.contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

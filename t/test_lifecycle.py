@@ -1,0 +1,221 @@
+"""Workers, reloads, crashes and stops."""
+
+import os
+import re
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+import pytest
+
+from t.harness import configuration, is_running, read_proc, serving, wait_for
+from t.jobs import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS_DECODE,
+    HELLO,
+    NARROW,
+    ROOMY,
+    WIDE,
+    answer,
+    chat,
+    check_whole,
+    content,
+    error,
+    health,
+    stream,
+    wait_load,
+)
+
+
+@pytest.fixture
+def config(standin):
+    def make(say=HELLO, **options):
+        return serving(standin(say=say), ROOMY, **{"listen": NARROW, **options})
+
+    return make
+
+
+def kill_engine(server):
+    pid = server.engine_pid()
+    server.expect_log(f"worker process {pid} exited on signal 9")
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: pid not in server.children(), "the master to notice")
+
+
+def test_four_workers_share_one_engine(nginx, config):
+    server = nginx(config(workers=4, listen="reuseport", location="add_header X-Worker $pid;"))
+    seen = set()
+
+    def all_have_answered():
+        response = server.http.post(CHAT, json=chat(), headers={"Connection": "close"})
+        assert content(response) == "Hello there"
+        seen.add(int(response.headers["x-worker"]))
+        return len(seen) == 4
+
+    wait_for(all_have_answered, "every worker")
+    assert set(server.children()) - seen == {server.engine_pid()}
+
+
+def test_the_engine_ignores_worker_cpu_affinity(nginx, config):
+    server = nginx(config(main="worker_cpu_affinity auto;"))
+    for thread in os.listdir(f"/proc/{server.engine_pid()}/task"):
+        assert os.sched_getaffinity(int(thread)) == os.sched_getaffinity(0)
+
+
+def test_an_idle_server_sleeps(nginx, standin):
+    server = nginx(serving(standin(say=HELLO), "context 1k; threads 2;", workers=2))
+    assert answer(server) == "Hello there"
+
+    def activity():
+        threads = (t for pid in server.children() for t in Path(f"/proc/{pid}/task").iterdir())
+        return [
+            re.findall(r"State.*|.*ctxt_switches.*", (t / "status").read_text()) for t in threads
+        ]
+
+    def undisturbed():
+        before = activity()
+        time.sleep(1.5)
+        return activity() == before and all("sleeping" in thread[0] for thread in before)
+
+    wait_for(undisturbed, "every thread to stay asleep")
+
+
+def test_a_reload_loses_nothing(nginx, config):
+    server = nginx(config(workers=2))
+    old = server.engine_pid()
+
+    with ThreadPoolExecutor() as pool, stream(server, WIDE) as received:
+        server.reload(config(["Second"]))
+        meanwhile = pool.submit(answer, server)
+        wait_for(lambda: health(server)["status"] == "waiting", "the new engine to wait")
+
+        server.reload(config(["Third"]))
+        assert server.client().get("/v1/models").status_code == 200
+        assert not meanwhile.done()
+
+        check_whole(received)
+        assert meanwhile.result() == "Third"
+
+    wait_for(lambda: len(server.children()) == 3, "the old workers to leave")
+    assert not is_running(old)
+
+
+def test_reloads_leak_nothing_in_the_master(nginx, config, standin):
+    server = nginx(config())
+
+    def held():
+        maps = read_proc(server.pid, "maps")
+        files = len(os.listdir(f"/proc/{server.pid}/fd"))
+        return files, maps.count(str(standin(say=HELLO))), maps.count("/dev/zero")
+
+    before = held()
+    for other in (configuration(""), config(), config()):
+        server.reload(other)
+    assert answer(server) == "Hello there"
+    wait_for(lambda: held() == before, "the master to let go")
+
+
+def test_a_rejected_reload_leaves_the_old_engine(nginx, config):
+    server = nginx(config())
+    engine = server.engine_pid()
+    server.expect_log("missing.gguf")
+    server.configure(config(locations="location /other/ { moe_pass missing.gguf; }"))
+    os.kill(server.pid, signal.SIGHUP)
+    server.wait_log("missing.gguf")
+    assert answer(server) == "Hello there"
+    assert server.engine_pid() == engine
+
+
+def test_worker_shutdown_timeout_bounds_the_wait(nginx, config):
+    server = nginx(config(main="worker_shutdown_timeout 200ms;"))
+    with stream(server, {**WIDE, **ENDLESS_DECODE}):
+        server.reload(config(["Second"]))
+        assert answer(server) == "Second"
+
+
+def test_a_graceful_stop_finishes_streams(nginx, config):
+    server = nginx(config())
+    with stream(server, WIDE) as received:
+        os.kill(server.pid, signal.SIGQUIT)
+        server.wait_log("gracefully shutting down")
+        check_whole(received)
+    wait_for(lambda: not is_running(server.pid), "nginx to stop")
+
+
+def test_a_fast_stop_interrupts_the_engine(nginx, config):
+    server = nginx(config())
+    with stream(server, ENDLESS_DECODE) as received:
+        next(received)
+        os.kill(server.pid, signal.SIGTERM)
+        wait_for(lambda: not is_running(server.pid), "nginx to stop")
+    assert "signal 9" not in server.log()
+
+
+@pytest.mark.slow
+def test_a_request_that_no_engine_will_serve(nginx, config):
+    server = nginx(config())
+    engine = server.engine_pid()
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        head = "Host: test\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n"
+        client.sendall(f"POST {COMPLETIONS} HTTP/1.1\r\n{head}".encode())
+        assert b"100 Continue" in client.recv(100)
+        os.kill(server.pid, signal.SIGQUIT)
+        wait_for(lambda: not is_running(engine), "the engine to leave")
+        client.sendall(b"{}")
+        response = client.makefile("rb").read()
+    assert response.startswith(b"HTTP/1.1 503")
+    assert b"the engine is not running" in response
+
+
+def test_a_killed_engine_fails_its_requests_and_returns(nginx, config):
+    server = nginx(config())
+    workers = set(server.children()) - {server.engine_pid()}
+
+    with ThreadPoolExecutor() as pool, stream(server, {**WIDE, **ENDLESS_DECODE}) as stalled:
+        sdk = server.openai.completions.create(
+            model="test", prompt="", stream=True, extra_body=ENDLESS_DECODE
+        )
+        whole = pool.submit(server.client().post, COMPLETIONS, json=ENDLESS_DECODE)
+        wait_load(server, running=3)
+        kill_engine(server)
+
+        assert "engine stopped" in error(whole.result(), 503)["message"]
+        assert "engine stopped" in list(stalled)[-1]["error"]["message"]
+        with pytest.raises(openai.APIError, match="engine stopped"):
+            list(sdk)
+
+    assert answer(server) == "Hello there"
+    assert workers < set(server.children())
+
+
+def test_repeated_crashes_slow_the_respawn(nginx, config):
+    server = nginx(config())
+    kill_engine(server)
+    server.wait_healthy()
+    assert "in a row" not in server.log()
+
+    kill_engine(server)
+    server.wait_log("crashed 2 times in a row, starting it again in 1 s")
+    server.wait_healthy()
+
+    kill_engine(server)
+    wait_for(lambda: "crashed 3 times" in health(server).get("cause", ""), "the cause")
+    server.wait_log("crashed 3 times in a row, starting it again in 2 s")
+    assert answer(server) == "Hello there"
+
+
+def test_an_engine_that_cannot_load_says_why(nginx, standin, tmp_path):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(standin(say=HELLO).read_bytes())
+    server = nginx(serving(path, "context 1k;"))
+    os.truncate(path, path.stat().st_size // 2)
+    kill_engine(server)
+
+    wait_for(lambda: health(server)["status"] == "failed", "the failure")
+    cause = health(server)["cause"]
+    assert error(server.http.post(CHAT, json=chat()), 503)["message"] == cause
+    server.wait_log(rf"\[error\].*{re.escape(cause)}")

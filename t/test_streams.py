@@ -1,0 +1,207 @@
+"""Flushing, back-pressure and cancelling, and requests that share an engine."""
+
+import contextlib
+import itertools
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from t.harness import events, serving
+from t.jobs import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS_DECODE,
+    ENDLESS_PREFILL,
+    HELLO,
+    NARROW,
+    ROOMY,
+    WIDE,
+    answer,
+    chat,
+    check_whole,
+    content,
+    error,
+    frozen,
+    health,
+    post_raw,
+    stream,
+    wait_asleep,
+    wait_load,
+)
+
+# These would hold a reply back to its end if a flush were missing.
+HOARDING = "postpone_output 1000m; gzip on; gzip_types *; gzip_min_length 1;"
+
+
+@pytest.fixture(scope="module")
+def server(module_nginx, standin):
+    return module_nginx(
+        serving(standin(say=HELLO), f"{ROOMY} parallel 2; batch 64;", listen=NARROW)
+    )
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    key, certificate = (tmp_path_factory.mktemp("tls") / name for name in ("key", "certificate"))
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    return f"ssl_certificate {certificate}; ssl_certificate_key {key};"
+
+
+@pytest.fixture(params=["plain", "tls", "h2"])
+def over(request, nginx, standin, tls):
+    """over(location) starts a server for each protocol, and gives the options that reach it."""
+
+    def start(location=""):
+        secure = request.param != "plain"
+        listen = NARROW + (" ssl http2" if secure else "")
+        config = serving(standin(say=HELLO), ROOMY, location, listen=listen, http=tls)
+        server = nginx(config, wait=False)
+        if secure:
+            server.url = server.url.replace("http", "https")
+        server.wait_healthy()
+        return server, {"http2": request.param == "h2"}
+
+    return start
+
+
+def test_a_stream_and_a_large_body(over):
+    server, options = over()
+    client = server.client(**options)
+    response = client.post(CHAT, json=chat(stream=True, padding="x" * 2_000_000))
+    assert response.http_version == ("HTTP/2" if options["http2"] else "HTTP/1.1")
+    assert response.headers["content-type"] == "text/event-stream"
+    assert response.headers["x-accel-buffering"] == "no"
+
+    *chunks, done = events(response.iter_lines())
+    assert "".join(c["choices"][0]["delta"].get("content") or "" for c in chunks) == "Hello there"
+    assert len({chunk["id"] for chunk in chunks}) == 1
+    assert done == "[DONE]"
+
+
+def test_events_are_flushed_and_a_disconnect_cancels(over):
+    server, options = over(HOARDING)
+    with stream(server, ENDLESS_DECODE, **options) as received:
+        texts = [event["choices"][0]["text"] for event in itertools.islice(received, 3)]
+        assert texts == HELLO
+        wait_load(server, running=1)
+    wait_load(server, running=0)
+
+
+def test_a_slow_reader_pauses_only_its_own_job(over):
+    server, options = over()
+    with stream(server, WIDE, **options) as received:
+        wait_asleep(server.engine_pid())
+        load = health(server)
+        assert load["running"] + load["waiting"] == 1
+        assert answer(server) == "Hello there"
+        check_whole(received)
+
+
+def test_send_timeout_drops_a_stalled_reader(over):
+    server, options = over("send_timeout 300ms;")
+    with stream(server, {**WIDE, **ENDLESS_DECODE}, **options):
+        server.wait_log("client timed out")
+        wait_load(server, running=0)
+
+
+def test_limit_rate(nginx, standin):
+    server = nginx(serving(standin(say=HELLO), "context 2k;", "limit_rate 2m;"))
+    with stream(server, WIDE) as received:
+        check_whole(received)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("body", [ENDLESS_PREFILL, ENDLESS_DECODE], ids=["prefill", "decoding"])
+def test_cancel_while_running(server, body, streamed):
+    with post_raw(server, {**body, "stream": streamed}):
+        wait_load(server, running=1)
+    wait_load(server, running=0)
+    wait_asleep(server.engine_pid())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_cancel_while_queued(server, streamed):
+    with post_raw(server, ENDLESS_DECODE), post_raw(server, ENDLESS_DECODE):
+        wait_load(server, running=2)
+        with post_raw(server, {**ENDLESS_DECODE, "stream": streamed}):
+            wait_load(server, running=2, waiting=1)
+        wait_load(server, running=2)
+    wait_load(server, running=0)
+
+
+def test_cancel_before_the_engine_has_seen_the_job(server):
+    with frozen(server.engine_pid()):
+        post_raw(server, ENDLESS_PREFILL).close()
+        post_raw(server, ENDLESS_DECODE).close()
+        health(server)
+    assert answer(server) == "Hello there"
+    wait_load(server, running=0)
+
+
+def test_cancel_spares_the_other_request(server):
+    with stream(server, WIDE) as received:
+        with stream(server, ENDLESS_DECODE) as other:
+            next(other)
+        check_whole(received)
+
+
+def test_a_long_prompt_freezes_nobody(server):
+    with stream(server, ENDLESS_PREFILL):
+        wait_load(server, running=1)
+        assert answer(server) == "Hello there"
+        wait_load(server, running=1)
+    wait_load(server, running=0)
+
+
+def test_more_requests_than_the_door_holds(nginx, standin):
+    config = serving(standin(say=HELLO), "context 2k;")
+    server = nginx(config.replace("events { }", "events { worker_connections 1000; }"))
+    with contextlib.ExitStack() as stack:
+        with frozen(server.engine_pid()):
+            body = {"content": "Hi"}
+            clients = [
+                stack.enter_context(post_raw(server, body, "/v1/tokenize")) for _ in range(350)
+            ]
+            health(server)
+        assert {client.recv(12) for client in clients} == {b"HTTP/1.1 200"}
+
+
+def test_page_pressure_changes_no_answer(nginx, standin):
+    server = nginx(serving(standin(), "context 512; parallel 4; batch 32;"))
+
+    def complete(first):
+        body = {"prompt": list(range(first, first + 60)), "max_tokens": 300, "ignore_eos": True}
+        reply = server.http.post(COMPLETIONS, json={**body, "temperature": 0}).json()
+        assert reply["usage"]["completion_tokens"] == 300
+        return reply["choices"][0]["text"]
+
+    prompts = [32, 40, 48, 56]
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        together = list(pool.map(complete, prompts))
+    assert together == [complete(first) for first in prompts]
+    assert len(set(together)) == len(prompts)
+
+
+@pytest.mark.slow
+def test_headers_are_held_and_then_keep_alives_follow(server):
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        with frozen(server.engine_pid()):
+            whole = pool.submit(server.client().post, CHAT, json=chat())
+            whole_and_bad = pool.submit(server.client().post, CHAT, json={})
+            late = pool.submit(stack.enter_context, stream(server, {"prompt": {}}))
+            received = stack.enter_context(stream(server, {"prompt": "Go"}))
+            alive = list(itertools.islice(received, 2))
+            bad = late.result()
+
+        assert [event["choices"][0]["text"] for event in alive] == ["", ""]
+        *chunks, done = received
+        assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == "Hello there"
+        assert {chunk["id"] for chunk in chunks} == {alive[0]["id"]}
+        assert done == "[DONE]"
+
+        assert list(bad)[-1]["error"]["param"] == "prompt"
+        assert content(whole.result()) == "Hello there"
+        error(whole_and_bad.result(), 400)
