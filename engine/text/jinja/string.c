@@ -1,0 +1,187 @@
+/* Building strings. An object's side array says where each of its bytes came from. */
+#include <string.h>
+
+#include "engine/text/jinja/text.h"
+
+static bool is_ascii(const char *text, size_t size)
+{
+    uint64_t bits = 0;
+    size_t at = 0;
+    for (uint64_t word; at + sizeof(word) <= size; at += sizeof(word)) {
+        memcpy(&word, text + at, sizeof(word));
+        bits |= word;
+    }
+    for (; at < size; at++)
+        bits |= (unsigned char)text[at];
+    return !(bits & 0x8080808080808080U);
+}
+
+jj_value jj_borrow(const char *text, size_t size, int origin)
+{
+    return (jj_value){.kind = JJ_STRING,
+                      .ascii = is_ascii(text, size),
+                      .origin = origin,
+                      .text = text,
+                      .size = size};
+}
+
+jj_value jj_literal(const char *text)
+{
+    return jj_borrow(text, strlen(text), MOE_FROM_TEMPLATE);
+}
+
+jj_value jj_copy(jj_context *ctx, const char *text, size_t size, int origin)
+{
+    jj_value copy = jj_empty();
+    jj_append_bytes(ctx, &copy, text, size, origin);
+    return copy;
+}
+
+const char *jj_c_string(jj_context *ctx, jj_value string)
+{
+    return memcpy(jj_allocate(ctx, string.size + 1), string.text, string.size);
+}
+
+moe_span jj_span_at(jj_value string, size_t at)
+{
+    if (!string.object)
+        return (moe_span){string.size, string.origin};
+
+    const moe_span *spans = string.object->side;
+    const size_t base = (size_t)(string.text - string.object->data);
+    size_t low = 0;
+    for (size_t high = string.object->side_used - 1; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (spans[middle].end > base + at)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    const size_t end = spans[low].end - base;
+    return (moe_span){end < string.size ? end : string.size, spans[low].origin};
+}
+
+int jj_foreign_origin(jj_value string)
+{
+    for (moe_span span = {0}; span.end < string.size;) {
+        span = jj_span_at(string, span.end);
+        if (span.origin != MOE_FROM_TEMPLATE)
+            return span.origin;
+    }
+    return MOE_FROM_TEMPLATE;
+}
+
+static void mark_until(jj_context *ctx, jj_object *object, size_t end, int origin)
+{
+    const moe_span *spans = object->side;
+    if (!spans || spans[object->side_used - 1].origin != origin) {
+        if (object->side_used == object->side_capacity)
+            jj_grow_side(ctx, object, 2 * (size_t)object->side_used + 4, sizeof(moe_span));
+        object->side_used++;
+    }
+    ((moe_span *)object->side)[object->side_used - 1] = (moe_span){end, origin};
+}
+
+/* The object has room. */
+static void store(jj_context *ctx, jj_object *object, jj_value string)
+{
+    jj_spend_bytes(ctx, string.size);
+    memcpy(object->data + object->used, string.text, string.size);
+    for (moe_span span = {0}; span.end < string.size;) {
+        jj_spend(ctx, 1);
+        span = jj_span_at(string, span.end);
+        mark_until(ctx, object, object->used + span.end, span.origin);
+    }
+    object->used += string.size;
+}
+
+static void check_size(jj_context *ctx, size_t size)
+{
+    if (size > JJ_MAX_STRING)
+        jj_fail(ctx, "makes a text longer than the limit of %d MiB", JJ_MAX_STRING >> 20);
+}
+
+static void append_copy(jj_context *ctx, jj_value *out, jj_value string)
+{
+    const size_t size = out->size + string.size;
+    check_size(ctx, size);
+    jj_object *object = out->object;
+    if (!object || out->text + out->size != object->data + object->used ||
+        string.size > object->capacity - object->used) {
+        object = jj_new_bytes(ctx, size + size / 2 + 32);
+        store(ctx, object, *out);
+        out->object = object;
+        out->text = object->data;
+        out->origin = MOE_FROM_TEMPLATE;
+    }
+    store(ctx, object, string);
+    out->size = size;
+    out->ascii = out->ascii && string.ascii;
+}
+
+void jj_append(jj_context *ctx, jj_value *out, jj_value string)
+{
+    if (!string.size)
+        return;
+    if (out->size) {
+        append_copy(ctx, out, string);
+    } else {
+        check_size(ctx, string.size);
+        *out = string;
+        out->markup = false;
+    }
+}
+
+void jj_append_bytes(jj_context *ctx, jj_value *out, const char *text, size_t size, int origin)
+{
+    if (size)
+        append_copy(ctx, out, jj_borrow(text, size, origin));
+}
+
+void jj_append_text(jj_context *ctx, jj_value *out, const char *text, int origin)
+{
+    jj_append_bytes(ctx, out, text, strlen(text), origin);
+}
+
+void jj_append_repeated(jj_context *ctx, jj_value *out, jj_value string, int64_t times)
+{
+    if (times <= 0 || !string.size)
+        return;
+    check_size(ctx, times > JJ_MAX_STRING ? SIZE_MAX : (size_t)times * string.size);
+    for (; times; times /= 2) {
+        if (times % 2)
+            jj_append(ctx, out, string);
+        if (times > 1)
+            jj_append(ctx, &string, string);
+    }
+}
+
+static void rewrite_span(jj_context *ctx, jj_value *out, jj_char *c, moe_span span,
+                         jj_rewriter *rewrite)
+{
+    char chunk[1024];
+    size_t size = 0;
+    const char *text = c->string.text;
+    while (c->end < span.end) {
+        c->start = c->end;
+        c->code = (unsigned char)text[c->start] < 0x80 ? (unsigned char)text[c->end++]
+                                                       : jj_next_char(c->string, &c->end);
+        const size_t written = rewrite(c, chunk + size);
+        size += written;
+        for (size_t at = c->start; !written && at < c->end; at++)
+            chunk[size++] = text[at];
+        if (size > sizeof(chunk) - JJ_MAX_REWRITE || c->end >= span.end) {
+            jj_spend(ctx, size / 2);
+            jj_append_bytes(ctx, out, chunk, size, span.origin);
+            size = 0;
+        }
+    }
+}
+
+void jj_append_rewritten(jj_context *ctx, jj_value *out, jj_value string, jj_rewriter *rewrite,
+                         int state)
+{
+    jj_char c = {.string = string, .state = state};
+    while (c.end < string.size)
+        rewrite_span(ctx, out, &c, jj_span_at(string, c.end), rewrite);
+}
