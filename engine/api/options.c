@@ -57,7 +57,7 @@ static int read_max_tokens(const moe_field *body, int least)
 
     const int limit = at_most_int(moe_read_integer(field, least, INT64_MAX, INT_MAX));
     /* Only `param` names this field: some agents take its name in a message for an overflow. */
-    if (moe_field_failed(field))
+    if (moe_field_failed(field) && !strcmp(field.key, "max_tokens"))
         snprintf(field.err->message, sizeof(field.err->message),
                  "the most tokens to generate must be a whole number, %d or more, or -1", least);
     return limit;
