@@ -1,0 +1,209 @@
+/* The pure functions that a host calls: routing, the body scanner, and its own replies. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/tiny_service.h"
+
+static void paths_route_on_their_end(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *path;
+        moe_route route;
+        const char *id;
+    } cases[] = {
+        {"/v1/chat/completions", MOE_ROUTE_CHAT, NULL},
+        {"/chat/completions/", MOE_ROUTE_CHAT, NULL},
+        {"/models/qwen/v1/chat/completions", MOE_ROUTE_CHAT, NULL},
+        {"/v1/completions", MOE_ROUTE_COMPLETIONS, NULL},
+        {"/mychat/completions", MOE_ROUTE_COMPLETIONS, NULL},
+        {"/v1/models", MOE_ROUTE_MODELS, NULL},
+        {"/v1/models/", MOE_ROUTE_MODELS, NULL},
+        {"/v1/models/a", MOE_ROUTE_MODEL, "a"},
+        {"/v1/models/Qwen/Qwen3.5-0.8B", MOE_ROUTE_MODEL, "Qwen/Qwen3.5-0.8B"},
+        {"/models/x/v1/models/y", MOE_ROUTE_MODEL, "y"},
+        {"/props", MOE_ROUTE_PROPS, NULL},
+        {"/v1/tokenize", MOE_ROUTE_TOKENIZE, NULL},
+        {"/v1/detokenize", MOE_ROUTE_DETOKENIZE, NULL},
+        {"/v1/apply-template", MOE_ROUTE_APPLY_TEMPLATE, NULL},
+        {"", MOE_ROUTE_NONE, NULL},
+        {"/", MOE_ROUTE_NONE, NULL},
+        {"/api/tags", MOE_ROUTE_NONE, NULL},
+        {"/v1/mymodels", MOE_ROUTE_NONE, NULL},
+        {"/v1/chat/completions/x", MOE_ROUTE_NONE, NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        size_t offset = 0;
+        const char *path = cases[i].path;
+        assert_int_equal(moe_route_find(path, strlen(path), &offset), cases[i].route);
+        if (cases[i].id)
+            assert_string_equal(path + offset, cases[i].id);
+    }
+}
+
+static moe_scan scan_in_slices(const char *body, size_t first, size_t others)
+{
+    moe_scan scan = {0};
+    const size_t size = strlen(body);
+    moe_scan_feed(&scan, body, first);
+    for (size_t at = first; at < size; at += others)
+        moe_scan_feed(&scan, body + at, size - at < others ? size - at : others);
+    return scan;
+}
+
+static void scanner_agrees_at_every_split(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *body, *model;
+        bool stream;
+    } cases[] = {
+        {"{\"model\":\"a\",\"stream\":true}", "a", true},
+        {"\xEF\xBB\xBF {\r\n\t\"stream\" : true ,\r\n \"model\" : \"a b\"\r\n}", "a b", true},
+        {"{\"m\":[{\"model\":\"no\",\"stream\":true}],\"model\":\"a\"}", "a", false},
+        {"{\"x\":\"\\\",\\\"stream\\\":true,}]\\\\\",\"model\":\"a\"}", "a", false},
+        {"{\"x\":\"model\",\"y\":\"stream\",\"z\":true}", "", false},
+        {"{\"models\":\"no\",\"streaming\":true,\"stream_options\":{}}", "", false},
+        {"{\"model\":\"a\",\"\":\"b\",\"model\\u0000\":\"c\"}", "a", false},
+        {"{\"mod\\u0065l\":\"a\\/\\u00e9\\n\\uD83D\\ude00\",\"\\u0073tream\":true}", "a/é\n😀",
+         true},
+        {"{\"model\":\"\\ud83d-\\ude00\\ud83d\\ud83d\"}", "\uFFFD-\uFFFD\uFFFD\uFFFD", false},
+        {"{\"model\":\"a\\u0000b\"}", "a\uFFFDb", false},
+        {"{\"model\":\"first\",\"stream\":true,\"model\":\"b\",\"stream\":false}", "b", false},
+        {"{\"model\":\"a\",\"stream\":true,\"model\":null,\"stream\":null}", "", false},
+        {"{\"model\":[\"a\"],\"stream\":\"true\"}", "", false},
+        {"{\"model\":{\"model\":\"a\"},\"stream\":[true]}", "", false},
+        {"{\"n\":1,\"a\":[[],{}],\"stream\":true}", "", true},
+        {"[\"model\",\"a\",{\"model\":\"a\"}]", "", false},
+        {"{}{\"model\":\"a\"}", "", false},
+        {"]]}{\"model\":\"a\"}", "", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const size_t size = strlen(cases[i].body);
+        for (size_t split = 0; split <= 2 * size; split++) {
+            const moe_scan scan = scan_in_slices(cases[i].body, split / 2, split % 2 ? 1 : size);
+            assert_string_equal(scan.model, cases[i].model);
+            assert_int_equal(scan.stream, cases[i].stream);
+            assert_false(scan.model_too_long);
+        }
+    }
+}
+
+static void scanner_reports_a_name_that_does_not_fit(void **state)
+{
+    (void)state;
+    char body[2 * MOE_NAME_SIZE];
+    for (int length = MOE_NAME_SIZE - 1; length <= MOE_NAME_SIZE; length++) {
+        snprintf(body, sizeof(body), "{\"model\":\"%0*d\",\"stream\":true}", length, 0);
+        const moe_scan scan = scan_in_slices(body, 0, 7);
+        assert_int_equal(scan.model_too_long, length == MOE_NAME_SIZE);
+        assert_int_equal(strlen(scan.model), MOE_NAME_SIZE - 1);
+        assert_true(scan.stream);
+    }
+}
+
+static void jobs_get_distinct_ids(void **state)
+{
+    (void)state;
+    moe_job first, second;
+    moe_job_init(&first, MOE_ROUTE_CHAT, "m", 5);
+    moe_job_init(&second, MOE_ROUTE_CHAT, "m", 5);
+    assert_memory_equal(first.id, "chatcmpl-", 9);
+    assert_string_not_equal(first.id, second.id);
+    assert_string_equal(first.model, "m");
+    assert_int_equal(first.body_size, 5);
+}
+
+static void assert_body(moe_text text, const char *expected)
+{
+    json_t *body = tiny_parse(text.data, text.size);
+    assert_json(body, expected);
+    json_decref(body);
+    free(text.data);
+}
+
+static void assert_event(moe_text text, const char *expected)
+{
+    assert_memory_equal(text.data, "data: ", 6);
+    assert_ptr_equal(strchr(text.data, '\n'), text.data + text.size - 2);
+    memset(text.data, ' ', 6);
+    assert_body(text, expected);
+}
+
+#define MODEL_OBJECT                                                                               \
+    "{'id':'a/b','object':'model','created':1700000000,'owned_by':'ngx_moe','context_length':512," \
+    "'context_window':512,'context_size':512,'max_model_len':512,'n_ctx':512,'meta':{'n_ctx':512," \
+    "'n_ctx_train':512,'n_vocab':261,'size':5000000000,'architecture':'llama'}}"
+
+static void listings_give_the_served_window(void **state)
+{
+    tiny_service *tiny = *state;
+    const moe_listing listing = {"a/b", (const moe_model *)&tiny->service};
+    assert_body(moe_write_model(&listing), MODEL_OBJECT);
+    assert_body(moe_write_models((moe_listing[]){listing, listing}, 2),
+                "{'object':'list','data':[" MODEL_OBJECT "," MODEL_OBJECT "]}");
+
+    tiny_set_template(tiny, "a\nb");
+    assert_body(moe_write_props(&listing),
+                "{'default_generation_settings':{'n_ctx':512,'params':{'temperature':0.6,"
+                "'top_k':20,'top_p':0.95,'min_p':0.0,'presence_penalty':0.0,"
+                "'frequency_penalty':0.0,'repeat_penalty':1.0,'n_predict':-1,'max_tokens':-1}},"
+                "'n_ctx':512,'total_slots':4,'model_alias':'a/b',"
+                "'modalities':{'vision':false,'audio':false},'chat_template':'a\\nb',"
+                "'bos_token':'<s>','eos_token':'<|im_end|>','build_info':'ngx_moe " MOE_VERSION
+                "'}");
+}
+
+static void errors_have_openais_shape(void **state)
+{
+    (void)state;
+    static const int statuses[] = {400, 400, 404, 404, 405, 413, 503, 500};
+    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+        assert_int_equal(moe_error_status(&(moe_error){.kind = MOE_E_INVALID + i}), statuses[i]);
+
+    const moe_error cut = {MOE_E_INVALID, "n", "cut \xE2\x82"};
+    assert_body(moe_write_error(MOE_ROUTE_CHAT, &cut),
+                "{'error':{'message':'cut \\uFFFD','type':'invalid_request_error','param':'n',"
+                "'code':null}}");
+    const moe_error overflow = {MOE_E_CONTEXT, "", "a\nb"};
+    assert_event(moe_write_error_event(&(moe_job){.route = MOE_ROUTE_CHAT}, &overflow),
+                 "{'error':{'message':'a\\nb','type':'invalid_request_error','param':null,"
+                 "'code':'context_length_exceeded'}}");
+}
+
+static void the_hosts_events_are_real_chunks(void **state)
+{
+    (void)state;
+    moe_job job = {.route = MOE_ROUTE_CHAT, .created = 7, .id = "id", .model = "m"};
+    assert_event(moe_write_opening(&job),
+                 "{'id':'id','object':'chat.completion.chunk','created':7,'model':'m','choices':["
+                 "{'index':0,'delta':{'role':'assistant','content':''},'logprobs':null,"
+                 "'finish_reason':null}]}");
+    assert_event(moe_write_keepalive(&job),
+                 "{'id':'id','object':'chat.completion.chunk','created':7,'model':'m','choices':["
+                 "{'index':0,'delta':{},'logprobs':null,'finish_reason':null}]}");
+
+    job.route = MOE_ROUTE_COMPLETIONS;
+    assert_event(moe_write_keepalive(&job),
+                 "{'id':'id','object':'text_completion','created':7,'model':'m','choices':["
+                 "{'index':0,'text':'','logprobs':null,'finish_reason':null}]}");
+    const moe_text opening = moe_write_opening(&job);
+    assert_non_null(opening.data);
+    assert_int_equal(opening.size, 0);
+    free(opening.data);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(paths_route_on_their_end),
+        cmocka_unit_test(scanner_agrees_at_every_split),
+        cmocka_unit_test(scanner_reports_a_name_that_does_not_fit),
+        cmocka_unit_test(jobs_get_distinct_ids),
+        TINY_TEST(listings_give_the_served_window),
+        cmocka_unit_test(errors_have_openais_shape),
+        cmocka_unit_test(the_hosts_events_are_real_chunks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
