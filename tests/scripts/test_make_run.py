@@ -1,0 +1,77 @@
+"""`make run` and `make stop`, from the hub to a streamed answer."""
+
+import os
+import socket
+import subprocess
+
+import httpx
+import pytest
+
+from scripts.serve import FALLBACK_MODEL
+from t.harness import events, free_port
+from tests.models.standin import write_gguf
+
+
+@pytest.fixture
+def make(tmp_path):
+    def make(*args):
+        # `make test` has installed and built everything, and its flags are not for this make.
+        environment = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MODEL")}
+        places = [f"CACHE={tmp_path}/cache", f"RUN_PREFIX={tmp_path}/a prefix"]
+        build = f"BUILD={os.environ.get('MOE_BUILD', 'build')}"
+        command = ["make", "--no-print-directory", "--old-file=deps", build, *places, *args]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+    yield make
+    make("stop")
+
+
+def streamed_answer(result):
+    assert result.returncode == 0, result.stderr
+    [line] = [line for line in result.stdout.splitlines() if line.startswith("curl ")]
+    stream = subprocess.run(line, shell=True, capture_output=True, text=True, check=True).stdout
+    *chunks, last = events(stream.splitlines())
+    assert last == "[DONE]"
+    return "".join(c["delta"].get("content") or "" for chunk in chunks for c in chunk["choices"])
+
+
+def test_fallback_restart_and_stop(make, hub, tmp_path):
+    remote = write_gguf(tmp_path / "remote.gguf", say=["From", " afar"])
+    local = write_gguf(tmp_path / 'it\'s a "model".gguf', say=["From", " here"])
+    hub.repositories[FALLBACK_MODEL] = {"m.gguf": remote.read_bytes()}
+    port = free_port()
+
+    first = make("run", f"PORT={port}")
+    assert f"Using {FALLBACK_MODEL} instead" in first.stderr
+    assert streamed_answer(first) == "From afar"
+    assert streamed_answer(make("run", f"PORT={port}", f"MODEL={local}")) == "From here"
+
+    # Workers must be able to write a body that spills to disk.
+    url = f"http://127.0.0.1:{port}/v1/tokenize"
+    assert httpx.post(url, json={"content": "a", "unknown": "x" * 2**20}).status_code == 200
+
+    assert make("stop").stdout == "Stopped.\n"
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(url)
+    assert make("stop").stdout == "Not running.\n"
+
+
+def test_failures_say_why(make, tmp_path):
+    (tmp_path / "foreign.gguf").write_text("This is no model. " * 10)
+    result = make("run", f"PORT={free_port()}", f"MODEL={tmp_path}/foreign.gguf")
+    assert result.returncode
+    assert "nginx did not start" in result.stderr
+    assert "foreign.gguf" in result.stderr
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = make("run", f"PORT={port}", f"MODEL={write_gguf(tmp_path / 'm.gguf')}")
+    assert f"port {port} is in use" in result.stderr
+
+
+def test_stop_leaves_alone_a_process_that_a_stale_pid_file_names(make, tmp_path):
+    (tmp_path / "a prefix").mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        (tmp_path / "a prefix/nginx.pid").write_text(str(other.pid))
+        assert make("stop").stdout == "Not running.\n"
+        assert other.poll() is None
