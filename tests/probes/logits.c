@@ -245,6 +245,9 @@ static pool new_pool(int count, unsigned seed)
 
 static int take(pool *from)
 {
+    if (from->ring.count < 1 || from->taken - from->returned == from->ring.count) {
+        die("out of pages or slots", "");
+    }
     return from->ring.at[from->taken++ % from->ring.count];
 }
 
