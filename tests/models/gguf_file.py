@@ -49,9 +49,11 @@ def _token_type(token: str) -> int:
 
 def _add_vocabulary(writer: gguf.GGUFWriter, geometry: Geometry, vocabulary: Vocabulary) -> None:
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("qwen35" if geometry.hybrid else "qwen2")
-    writer.add_token_list(vocabulary.tokens)
-    writer.add_token_types([_token_type(token) for token in vocabulary.tokens])
+    writer.add_tokenizer_pre(vocabulary.splitter or ("qwen35" if geometry.hybrid else "qwen2"))
+    padding = [f"[PAD{row}]" for row in range(len(vocabulary.tokens), geometry.vocab)]
+    writer.add_token_list(vocabulary.tokens + padding)
+    unused = [int(gguf.TokenType.UNUSED)] * len(padding)
+    writer.add_token_types([_token_type(token) for token in vocabulary.tokens] + unused)
     writer.add_token_merges([" ".join(merge) for merge in vocabulary.merges])
     writer.add_eos_token_id(vocabulary.id(END_OF_TURN))
     writer.add_pad_token_id(vocabulary.id(END_OF_TEXT))

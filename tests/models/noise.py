@@ -43,7 +43,7 @@ class Noise:
         """Nearly normal: the sum of four uniform numbers."""
         terms = self.bytes(8 * math.prod(dims)).view("<i2").reshape(4, -1)
         sums = terms.sum(axis=0, dtype=np.int32).astype(np.float32)
-        return (sums * np.float32(deviation * math.sqrt(3) / 65536)).reshape(dims)
+        return np.asarray(sums * np.float32(deviation * math.sqrt(3) / 65536)).reshape(dims)
 
     def rows(self, kind: Type, rows: int, columns: int, deviation: float) -> Bytes:
         """Rows of a type whose weights centre on 0, made without quantizing anything."""

@@ -89,7 +89,9 @@ def _random_pieces(
         yield piece
 
 
-def _random_tensors(g: Geometry, vocabulary: Vocabulary, quantized: bool, seed: int) -> list[Tensor]:
+def _random_tensors(
+    g: Geometry, vocabulary: Vocabulary, quantized: bool, seed: int
+) -> list[Tensor]:
     # These get a logit of 0, so the noise seldom ends a turn or holds a broken character.
     muted = [*range(128, 256), *map(vocabulary.id, CONTROL_TOKENS + TAGS)]
     tensors = []

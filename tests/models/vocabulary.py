@@ -35,9 +35,14 @@ def spell(piece: str | bytes) -> str:
 class Vocabulary:
     tokens: list[str]
     merges: list[tuple[str, str]]
+    splitter: str | None = None  # GGUF's name for it, unless it is the architecture's own
 
     def id(self, piece: str | bytes) -> int:
         return self.tokens.index(spell(piece))
+
+    def text(self, ids: Sequence[int]) -> bytes:
+        bytes_of = {stand_in: byte for byte, stand_in in _STAND_INS.items()}
+        return "".join(self.tokens[i] for i in ids).translate(bytes_of).encode("latin-1")
 
 
 def make_vocabulary(size: int, extra: Sequence[str | bytes] = ()) -> Vocabulary:
@@ -45,7 +50,7 @@ def make_vocabulary(size: int, extra: Sequence[str | bytes] = ()) -> Vocabulary:
 
     No merge leads to an extra or filler token: a model can say one, but no text becomes one.
     """
-    pairs = list(product(ascii_lowercase, repeat=2))
+    pairs = list(product(ascii_lowercase, ascii_lowercase))
     merges = pairs + [(spell(" "), left + right) for left, right in pairs]
     del merges[size - 256 - len(CONTROL_TOKENS + TAGS) - len(extra) :]
     tokens = [spell(bytes([byte])) for byte in range(256)]
