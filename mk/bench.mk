@@ -1,0 +1,17 @@
+# `make bench [PEER=<llama-server binary>]`. Also SHAPE, LAYERS, ROWS, ROUNDS, TOKENS, THREADS,
+# PEER_FLAGS and DIRECTIVES, which `python -m tools.bench --help` explains.
+
+# The recipe reads the value from the environment, where no character needs quoting.
+bench_option = $(if $(filter undefined,$(origin $(1))),,--$(2)="$$$(1)")
+
+.PHONY: bench
+
+bench: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent module
+	@"$(VENV)/bin/python" -m tools.bench --cache "$(CACHE)" \
+		--module "$(BUILD)/ngx_http_moe_module.so" $(call bench_option,NGINX,nginx) \
+		$(call bench_option,PEER,peer) $(call bench_option,PEER_FLAGS,peer-flags) \
+		$(call bench_option,SHAPE,shape) $(call bench_option,LAYERS,layers) \
+		$(call bench_option,ROWS,rows) $(call bench_option,ROUNDS,rounds) \
+		$(call bench_option,TOKENS,tokens) $(call bench_option,THREADS,threads) \
+		$(call bench_option,DIRECTIVES,directives)

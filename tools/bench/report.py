@@ -1,0 +1,45 @@
+"""The machine, and the results as Markdown."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from statistics import median
+
+from tools.bench.workloads import Rates
+
+
+def physical_cores() -> int:
+    """Of the CPUs that this process may use."""
+    cores = set()
+    for cpu in os.sched_getaffinity(0):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.add(siblings.read_text() if siblings.exists() else str(cpu))
+    return len(cores)
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"^model name\s*: (.*)", info, re.MULTILINE)
+    features = [flag for flag in ("avx2", "avx512_vnni", "asimddp") if flag in info.split()]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    facts = [name[1] if name else platform.machine(), *features]
+    return ", ".join([*facts, f"{physical_cores()} cores", f"{memory:.0f} GiB"])
+
+
+def _summary(values: list[float], digits: int) -> str:
+    spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{median(values):.{digits}f}{spread}"
+
+
+def table(ours: list[Rates], peer: list[Rates]) -> str:
+    """One entry a round. Ratios are taken within a round, which cancels the machine's drift."""
+    lines = [["tok/s", "ngx_moe", *(["Peer", "Ratio"] if peer else [])]]
+    lines.append(["---"] + ["---:"] * (len(lines[0]) - 1))
+    for row in ours[0]:
+        cells = [row, _summary([rates[row] for rates in ours], 1)]
+        if peer:
+            ratios = [mine[row] / theirs[row] for mine, theirs in zip(ours, peer, strict=True)]
+            cells += [_summary([rates[row] for rates in peer], 1), _summary(ratios, 2)]
+        lines.append(cells)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
