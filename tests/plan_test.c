@@ -1,0 +1,251 @@
+#include <ftw.h>
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "engine/plan.h"
+#include "tests/run/checks.h"
+
+#define MB ((uint64_t)1000000)
+#define GIB ((uint64_t)1 << 30)
+#define RAM_OF_24_GIB ((uint64_t)24681188 * 1024) /* what the kernel leaves of it */
+
+/* Qwen3.5-35B-A3B, of which a plan reads only the sizes. */
+static const moe_weights *big_weights(void)
+{
+    static const moe_mlp mlp = {.gate = {.rows = 512, .cols = 2048},
+                                .up = {.rows = 512, .cols = 2048},
+                                .down = {.rows = 2048, .cols = 512, .data = (const uint8_t *)""}};
+    static moe_mlp experts[256];
+    static moe_layer layers[40];
+    static const moe_weights weights = {
+        .shape = {.layers = 40,
+                  .width = 2048,
+                  .vocab = 248320,
+                  .trained_context = 262144,
+                  .heads = 16,
+                  .kv_heads = 2,
+                  .head_size = 256,
+                  .rotary = 64,
+                  .gated_attention = true,
+                  .key_heads = 16,
+                  .value_heads = 32,
+                  .state_size = 128,
+                  .conv_taps = 4,
+                  .experts = 256,
+                  .experts_used = 8},
+        .layers = layers,
+    };
+    for (int i = 0; i < COUNT(experts); i++)
+        experts[i] = mlp;
+    for (int i = 0; i < COUNT(layers); i++)
+        layers[i] = (moe_layer){.mixer = i % 4 == 3 ? MOE_MIXER_ATTENTION : MOE_MIXER_DELTANET,
+                                .dense = mlp,
+                                .experts = experts};
+    return &weights;
+}
+
+static moe_settings settings[3];
+static moe_allotment plans[3];
+static moe_error err;
+static int culprit;
+
+static void describe(int index, uint64_t weight_bytes, const char *directives)
+{
+    moe_settings *parsed = settings_from(directives);
+    settings[index] = *parsed;
+    moe_settings_free(parsed);
+    plans[index] = (moe_allotment){
+        .settings = &settings[index], .weights = big_weights(), .weight_bytes = weight_bytes};
+}
+
+static int allot(int count, int cores, uint64_t memory)
+{
+    moe_allotment *const list[] = {&plans[0], &plans[1], &plans[2]};
+    if (moe_allot(&(moe_machine){cores, memory}, list, count, &culprit, &err) < 0)
+        return -1;
+    uint64_t total = 0;
+    for (const moe_allotment *plan = plans; plan < plans + count; plan++) {
+        total += plan->weight_bytes + moe_forward_bytes(plan->weights, &plan->capacity) +
+                 moe_scheduler_bytes(&plan->quotas);
+        assert_true(plan->capacity.pages * MOE_PAGE_TOKENS >= plan->quotas.context);
+        assert_in_range(plan->quotas.parallel, 1, plan->quotas.batch);
+        assert_in_range(plan->quotas.aside_pages, (plan->capacity.pages + 3) / 4,
+                        plan->capacity.pages);
+    }
+    assert_true(total + GIB / 2 <= memory);
+    return 0;
+}
+
+static int allot_one(uint64_t memory, const char *directives)
+{
+    describe(0, 22000 * MB, directives);
+    return allot(1, 8, memory);
+}
+
+TEST(plenty_of_memory_gives_the_trained_context)
+{
+    assert_int_equal(allot_one(64 * GIB, ""), 0);
+    assert_int_equal(plans->quotas.context, 262144);
+    assert_int_equal(plans->quotas.aside_pages, plans->capacity.pages);
+    assert_int_equal(plans->quotas.parallel, 8);
+    assert_int_equal(plans->quotas.batch, 1024);
+    assert_int_equal(plans->capacity.key_type, MOE_F16);
+    assert_int_equal(plans->capacity.cpu.batch_threads, 8);
+    assert_true(plans->lock);
+}
+
+TEST(the_35b_fits_24_gib_with_no_settings)
+{
+    assert_int_equal(allot_one(RAM_OF_24_GIB, ""), 0);
+    assert_in_range(plans->quotas.context, 32768, 131072);
+    assert_in_range(plans->quotas.parallel, 4, 8);
+    assert_int_equal(plans->quotas.batch, 1024);
+    assert_true(plans->lock);
+}
+
+TEST(every_size_of_memory_fits_or_is_refused)
+{
+    bool fitted = false;
+    for (uint64_t memory = 21000 * MB; memory < 36000 * MB; memory += 37 * MB) {
+        const bool fits = allot_one(memory, "") == 0;
+        assert_true(fits || !fitted);
+        fitted = fits;
+        if (fits && plans->capacity.key_type == MOE_F16)
+            assert_true(plans->quotas.context >= 32768);
+    }
+    assert_true(fitted);
+}
+
+TEST(settings_are_kept_and_q8_0_buys_their_context)
+{
+    assert_int_equal(allot_one(RAM_OF_24_GIB, "context 100000; parallel 2; batch 100"), 0);
+    assert_int_equal(plans->quotas.context, 100000);
+    assert_int_equal(plans->quotas.parallel, 2);
+    assert_int_equal(plans->quotas.batch, 100);
+    assert_int_equal(plans->capacity.value_type, MOE_Q8_0);
+
+    assert_int_equal(allot_one(RAM_OF_24_GIB, "context 8k"), 0);
+    assert_int_equal(plans->capacity.value_type, MOE_F16);
+    assert_int_equal(allot_one(RAM_OF_24_GIB, "context 100000; kv_cache f16"), -1);
+    assert_int_equal(allot_one(64 * GIB, "batch 2"), 0);
+    assert_int_equal(plans->quotas.parallel, 2);
+    assert_int_equal(allot_one(64 * GIB, "batch 2; parallel 3"), -1);
+    assert_contains(err.message, "batch 2 is less than parallel 3");
+}
+
+TEST(a_refusal_says_exactly_what_is_short)
+{
+    assert_int_equal(allot_one(21 * GIB, ""), -1);
+    assert_contains(err.message, "the weights need 20.49 GiB");
+    const uint64_t mib = strtoull(err.message + strlen("memory is short by "), NULL, 10);
+    assert_int_equal(allot_one(21 * GIB + ((mib - 1) << 20), ""), -1);
+    assert_int_equal(allot_one(21 * GIB + (mib << 20), ""), 0);
+}
+
+TEST(locking_leaves_two_gib)
+{
+    assert_int_equal(allot_one(22 * GIB, ""), 0);
+    assert_false(plans->lock);
+    assert_int_equal(allot_one(22 * GIB, "mlock on"), -1);
+    assert_contains(err.message, "short of 2.00 GiB");
+    assert_int_equal(allot_one(64 * GIB, "mlock off"), 0);
+    assert_false(plans->lock);
+}
+
+TEST(models_share_equally_what_settings_leave)
+{
+    describe(0, 8 * GIB, "");
+    describe(1, 8 * GIB, "threads 3 batch=5; context 64k");
+    describe(2, 8 * GIB, "");
+    assert_int_equal(allot(3, 8, 32 * GIB), 0);
+    assert_int_equal(plans[0].capacity.cpu.threads, 3);
+    assert_int_equal(plans[1].capacity.cpu.batch_threads, 5);
+    assert_int_equal(plans[2].capacity.cpu.threads, 2);
+    assert_int_equal(plans[0].quotas.context, plans[2].quotas.context);
+    assert_int_equal(plans[1].quotas.context, 65536);
+
+    assert_int_equal(allot(3, 1, 32 * GIB), 0);
+    assert_int_equal(plans[2].capacity.cpu.threads, 1);
+    assert_int_equal(allot(3, 8, 24 * GIB), -1);
+    assert_int_equal(culprit, 2);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+/* 16 cores and 64 GiB under these files: paths and their texts, the membership first. */
+static moe_machine confined_by(const char *const files[][2], int count)
+{
+    char root[] = "/tmp/moe_cgroup_XXXXXX";
+    char path[256];
+    assert_non_null(mkdtemp(root));
+    for (int i = count - 1; i >= 0; i--) {
+        snprintf(path, sizeof(path), "%s/%s", root, files[i][0]);
+        for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
+            *slash = '\0';
+            mkdir(path, 0700);
+        }
+        FILE *file = fopen(path, "w");
+        assert_true(file && fputs(files[i][1], file) >= 0 && fclose(file) == 0);
+    }
+    moe_machine machine = {16, 64 * GIB};
+    moe_machine_confine(&machine, path, root);
+    nftw(root, remove_entry, 8, FTW_DEPTH);
+    return machine;
+}
+
+TEST(cgroups_of_both_versions_confine_the_machine)
+{
+    static const char *const unified[][2] = {
+        {"self", "0::/a/b\n"},
+        {"a/b/memory.max", "max\n"},
+        {"a/b/cpu.max", "250000 100000\n"},
+        {"a/memory.max", "1073741824\n"},
+        {"a/cpu.max", "max 100000\n"},
+        {"other/memory.max", "4096\n"},
+    };
+    moe_machine machine = confined_by(unified, COUNT(unified));
+    assert_int_equal(machine.cores, 2);
+    assert_int_equal(machine.memory, GIB);
+
+    static const char *const container[][2] = {
+        {"self", "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x\n2:cpu:/\n"},
+        {"memory/memory.limit_in_bytes", "9223372036854771712\n"},
+        {"cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
+        {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
+        {"cpu/cpu.cfs_quota_us", "-1\n"},
+    };
+    machine = confined_by(container, COUNT(container));
+    assert_int_equal(machine.cores, 1);
+    assert_int_equal(machine.memory, 64 * GIB);
+}
+
+TEST(cores_follow_the_affinity_mask)
+{
+    cpu_set_t all, one = {0};
+    assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+    assert_in_range(moe_machine_find().cores, 1, CPU_COUNT(&all));
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    assert_int_equal(moe_machine_find().cores, 1);
+    assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plenty_of_memory_gives_the_trained_context),
+        cmocka_unit_test(the_35b_fits_24_gib_with_no_settings),
+        cmocka_unit_test(every_size_of_memory_fits_or_is_refused),
+        cmocka_unit_test(settings_are_kept_and_q8_0_buys_their_context),
+        cmocka_unit_test(a_refusal_says_exactly_what_is_short),
+        cmocka_unit_test(locking_leaves_two_gib),
+        cmocka_unit_test(models_share_equally_what_settings_leave),
+        cmocka_unit_test(cgroups_of_both_versions_confine_the_machine),
+        cmocka_unit_test(cores_follow_the_affinity_mask),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,309 @@
+#include "tests/run/fake_clients.h"
+
+/* With as much room to set aside as a plan ever gives. */
+static void start(int context, int parallel, int batch)
+{
+    start_world((moe_quotas){.context = context,
+                             .parallel = parallel,
+                             .batch = batch,
+                             .aside_pages = moe_pages_for(context),
+                             .aside_states = parallel});
+}
+
+TEST(allocations_are_seen)
+{
+    if (!__sanitizer_install_malloc_and_free_hooks) {
+        print_message("allocations are counted only under a sanitizer\n");
+        skip();
+    }
+    start(64, 1, 8);
+    const long before = allocations;
+    start(64, 1, 8);
+    assert_true(allocations > before);
+}
+
+TEST(one_request_may_fill_the_context)
+{
+    start(250, 4, 64);
+    const client *longest = add(249, 1000, 1);
+    const client *talkative = add(1, 1000, 1);
+    run_until_idle();
+    assert_int_equal(longest->tokens, 1);
+    assert_int_equal(talkative->tokens, 249);
+    assert_all_served_without_waste();
+    assert_int_equal(add(250, 1, 1)->err.kind, MOE_E_CONTEXT);
+    assert_int_equal(add(1, 1, MOE_MAX_CHOICES + 1)->err.kind, MOE_E_INVALID);
+}
+
+TEST(max_tokens_is_not_reserved_and_the_newest_is_set_aside)
+{
+    start(256, 4, 256);
+    const client *oldest = add(10, 1000, 1);
+    add(10, 1000, 1);
+    add(10, 1000, 1);
+    const client *newest = add(10, 1000, 1);
+    step();
+    assert_int_equal(newest->tokens, 1);
+    for (int steps = 1; !oldest->ended; steps++) {
+        assert_int_equal(oldest->tokens, steps);
+        step();
+    }
+    assert_false(newest->ended);
+    run_until_idle();
+    assert_true(world.forward.exports > 0 && world.forward.imports > 0);
+    assert_all_served_without_waste();
+}
+
+TEST(choices_share_one_prefill_even_above_parallel)
+{
+    for (int prompt = 95; prompt <= 97; prompt++) {
+        start(128, 2, 64);
+        const client *many = add(prompt, 100, MOE_MAX_CHOICES);
+        run_until_idle();
+        assert_all_served_without_waste();
+        assert_memory_not_equal(many->replies[0][0].tokens, many->replies[0][1].tokens, 100);
+    }
+}
+
+TEST(prefill_is_wide_alone_and_narrow_beside_a_stream)
+{
+    start(8192, 4, 1024);
+    client *stream = add(3, 500, 1);
+    step();
+    world.ms_a_token = 10;
+    add(8000, 1, 1);
+    for (int steps = 2; steps < 10; steps++) {
+        step();
+        assert_int_equal(stream->tokens, steps);
+        assert_in_range(world.forward.step_tokens, 33, 51);
+    }
+    world.ms_a_token = 0;
+    step();
+    step();
+    assert_int_equal(world.forward.step_tokens, 1 + 256);
+    cancel(stream);
+    step();
+    assert_int_equal(world.forward.step_tokens, 1024);
+}
+
+TEST(a_short_prompt_passes_long_ones_running_and_queued)
+{
+    start(8192, 4, 1024);
+    add(7000, 1, 1);
+    const client *queued = add(7000, 1, 1);
+    step();
+    const client *brief = add(20, 1, 1);
+    step();
+    assert_served(brief);
+    assert_in_range(world.forward.step_tokens, 21, 20 + 256);
+    assert_false(queued->started);
+    run_until_idle();
+    assert_all_served_without_waste();
+}
+
+TEST(short_prompts_cannot_hold_back_a_long_one_for_ever)
+{
+    start(256, 4, 64);
+    add(5, 8, 1);
+    const client *large = add(250, 1, 1);
+    while (!large->ended) {
+        assert_true(world.client_count < MOST_CLIENTS);
+        add(5, 8, 1);
+        step();
+        step();
+    }
+    assert_served(large);
+}
+
+TEST(a_request_with_many_prompts_takes_turns)
+{
+    start(64, 1, 64);
+    const moe_task tasks[] = {make_task(4, 1, 1), make_task(4, 1, 1), make_task(4, 1, 1)};
+    const client *many = add_tasks(tasks, COUNT(tasks));
+    const client *one = add(4, 1, 1);
+    step();
+    step();
+    assert_served(one);
+    assert_int_equal(many->tokens, 1);
+}
+
+TEST(cancel_takes_effect_before_the_next_step)
+{
+    start(256, 2, 16);
+    client *decoding = add(1, 100, 1);
+    client *reading = add(200, 100, 3);
+    client *queued = add(200, 100, 1);
+    step();
+    cancel(queued);
+    cancel(reading);
+    step();
+    assert_int_equal(world.forward.step_tokens, 1);
+    cancel(decoding);
+    assert_int_equal(step(), 0);
+}
+
+TEST(a_stalled_reader_gives_up_its_slot_and_pages_and_resumes)
+{
+    start(256, 1, 256);
+    client *stalled = add(230, 20, 1);
+    step();
+    stall(stalled, true);
+    const client *other = add(200, 1000, 1);
+    run_until_idle();
+    assert_served(other);
+    assert_true(isinf(moe_scheduler_deadline(world.scheduler)));
+
+    world.now += 100.0 * MOE_PATIENCE_MS;
+    assert_int_equal(step(), 0);
+    stall(stalled, false);
+    run_until_idle();
+    assert_all_served_without_waste();
+}
+
+TEST(stalled_readers_that_fill_all_memory_lose_it_in_turn)
+{
+    start(256, 4, 256);
+    client *stalled[2];
+    for (int i = 0; i < 2; i++, world.now += 1000) {
+        stalled[i] = add(230, 20, 1);
+        step();
+        stall(stalled[i], true);
+    }
+    const client *waiting = add(100, 5, 1);
+    assert_int_equal(step(), 0);
+    assert_near(moe_scheduler_deadline(world.scheduler), MOE_PATIENCE_MS, 0);
+
+    world.now = 2 * MOE_PATIENCE_MS;
+    run_until_idle();
+    assert_served(waiting);
+    assert_int_equal(stalled[0]->err.kind, MOE_E_UNAVAILABLE);
+    assert_false(stalled[1]->ended);
+}
+
+TEST(nan_ends_only_its_own_request)
+{
+    start(256, 4, 64);
+    moe_task tasks[] = {make_task(2, 9, 3), make_task(5, 9, 2)};
+    tasks[0].prompt = (const int32_t[]){1, FAKE_POISON};
+    const client *poisoned = add_tasks(tasks, COUNT(tasks));
+    const client *mate = add(5, 9, 1);
+    run_until_idle();
+    assert_contains(poisoned->err.message, "NaN");
+    assert_served(mate);
+
+    add(5, 9, 1);
+    world.forward.broken = true;
+    assert_int_equal(step(), -1);
+}
+
+TEST(timings_run_from_the_first_step)
+{
+    start(256, 1, 16);
+    world.ms_a_token = 2;
+    add(7, 3, 1);
+    const client *second = add(40, 6, 1);
+    run_until_idle();
+    assert_near(second->replies[0][0].timings.prompt_ms, 80, 0);
+    assert_near(second->replies[0][0].timings.predicted_ms, 10, 0);
+}
+
+static int between(int least, int most)
+{
+    return least + (int)(lrand48() % (most - least + 1));
+}
+
+static void add_random_client(int context)
+{
+    moe_task tasks[MOST_TASKS];
+    const int count = between(0, 5) ? 1 : MOST_TASKS;
+    for (int i = 0; i < count; i++) {
+        const int prompt = between(1, between(0, 1) ? context - 1 : context / 4);
+        const int choices = between(0, 3) ? 1 : between(2, between(0, 3) ? 4 : MOE_MAX_CHOICES);
+        tasks[i] = make_task(prompt, between(1, between(0, 3) ? 40 : 400), choices);
+        tasks[i].ignore_eos = between(0, 1);
+    }
+    add_tasks(tasks, count)->stop_after = between(0, 4) ? 0 : between(1, 30);
+}
+
+/* Nothing may be left waiting, except for a stalled reader whose time has not run out. */
+static void assert_no_deadlock(void)
+{
+    bool waiting = false;
+    for (int i = 0; i < world.client_count; i++)
+        waiting |= !world.clients[i].ended && !world.clients[i].request.paused;
+    assert_true(!waiting || isfinite(moe_scheduler_deadline(world.scheduler)));
+}
+
+static void act_at_random(bool losses)
+{
+    client *some = &world.clients[between(0, world.client_count - 1)];
+    const int dice = between(0, 99);
+    if (dice < 6)
+        add_random_client(world.forward.quotas.context);
+    else if (dice < 30 && !some->ended)
+        stall(some, between(0, 1));
+    else if (dice < 33 && !some->ended && losses)
+        cancel(some);
+    else if (dice < 35 && losses)
+        world.now += MOE_PATIENCE_MS / 2.0;
+    else if (!step())
+        assert_no_deadlock();
+}
+
+static void run_random_mix(bool losses)
+{
+    const int context = between(20, 300);
+    const int parallel = between(1, 6);
+    start_world((moe_quotas){.context = context,
+                             .parallel = parallel,
+                             .batch = between(parallel, 100),
+                             .aside_pages = between(1, moe_pages_for(context)),
+                             .aside_states = between(1, 3)});
+    add_random_client(context);
+    while (world.client_count < 24)
+        act_at_random(losses);
+
+    /* With losses, those who are stalled now never read again. */
+    for (int i = 0; i < world.client_count && !losses; i++)
+        stall(&world.clients[i], false);
+    world.now += losses ? MOE_PATIENCE_MS : 0;
+    run_until_idle();
+    if (!losses)
+        assert_all_served_without_waste();
+    for (int i = 0; i < world.client_count; i++)
+        assert_true(world.clients[i].ended || world.clients[i].request.paused);
+}
+
+TEST(random_arrivals_stalls_and_cancels)
+{
+    long imports = 0;
+    long copies = 0;
+    for (int seed = 0; seed < 150; seed++) {
+        srand48(seed);
+        run_random_mix(seed % 2);
+        imports += world.forward.imports;
+        copies += world.forward.copies;
+    }
+    assert_true(imports > 1000 && copies > 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(allocations_are_seen),
+        cmocka_unit_test(one_request_may_fill_the_context),
+        cmocka_unit_test(max_tokens_is_not_reserved_and_the_newest_is_set_aside),
+        cmocka_unit_test(choices_share_one_prefill_even_above_parallel),
+        cmocka_unit_test(prefill_is_wide_alone_and_narrow_beside_a_stream),
+        cmocka_unit_test(a_short_prompt_passes_long_ones_running_and_queued),
+        cmocka_unit_test(short_prompts_cannot_hold_back_a_long_one_for_ever),
+        cmocka_unit_test(a_request_with_many_prompts_takes_turns),
+        cmocka_unit_test(cancel_takes_effect_before_the_next_step),
+        cmocka_unit_test(a_stalled_reader_gives_up_its_slot_and_pages_and_resumes),
+        cmocka_unit_test(stalled_readers_that_fill_all_memory_lose_it_in_turn),
+        cmocka_unit_test(nan_ends_only_its_own_request),
+        cmocka_unit_test(timings_run_from_the_first_step),
+        cmocka_unit_test(random_arrivals_stalls_and_cancels),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
