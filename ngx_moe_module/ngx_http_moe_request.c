@@ -112,7 +112,7 @@ ngx_http_moe_start_job(ngx_http_moe_ctx_t *ctx)
     name.data = (u_char *) ctx->scan.model;
     name.len = ngx_strlen(name.data);
 
-    /* its start might be a whole id */
+    /* only its start was kept; no id has this length */
 
     if (ctx->scan.model_too_long) {
         name.len = MOE_NAME_SIZE;

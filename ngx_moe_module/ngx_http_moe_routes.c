@@ -6,6 +6,10 @@
 #include "ngx_moe_module/ngx_http_moe.h"
 
 
+/* Bytes of a wrong id that an error quotes. */
+#define NGX_HTTP_MOE_SHOWN 100
+
+
 static ngx_http_moe_pass_t *
 ngx_http_moe_get_pass(ngx_http_request_t *r)
 {
@@ -21,14 +25,17 @@ static void
 ngx_http_moe_no_model(ngx_http_moe_pass_t *pass, ngx_str_t *name,
                       moe_error *err)
 {
+    size_t             shown;
     u_char            *p, *last;
     ngx_uint_t         i;
     ngx_http_moe_id_t *ids;
 
+    shown = ngx_min(name->len, NGX_HTTP_MOE_SHOWN);
+
     if (name->len) {
         ngx_http_moe_set_error(err, MOE_E_NO_MODEL,
-                               "model: \"%*s\" does not exist",
-                               ngx_min(name->len, MOE_NAME_SIZE), name->data);
+                               "model: \"%*s%s\" does not exist", shown,
+                               name->data, shown < name->len ? "..." : "");
 
     } else {
         ngx_http_moe_set_error(err, MOE_E_INVALID,
@@ -174,8 +181,8 @@ ngx_http_moe_handler(ngx_http_request_t *r)
     route = moe_route_find((char *) r->uri.data, r->uri.len, &id_offset);
 
     if (route == MOE_ROUTE_NONE) {
-        ngx_http_moe_set_error(&err, MOE_E_NO_ROUTE, "unknown URL: %V %V",
-                               &r->method_name, &r->uri);
+        ngx_http_moe_set_error(&err, MOE_E_NO_ROUTE, "unknown URL: %V",
+                               &r->uri);
         return ngx_http_moe_send_error(r, route, &err);
     }
 

@@ -42,7 +42,7 @@ def padded(size):
 
 
 def test_an_unknown_path(server):
-    assert "GET /v1/nothing" in error(server.http.get("/v1/nothing"), 404)["message"]
+    assert "/v1/nothing" in error(server.http.get("/v1/nothing"), 404)["message"]
     error(server.http.post("/v1/%ff%22", content=b"x" * 100_000), 404)
 
 

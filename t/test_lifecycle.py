@@ -100,7 +100,7 @@ def test_a_reload_loses_nothing(nginx, config):
         check_whole(received)
         assert meanwhile.result() == "Third"
 
-    wait_for(lambda: len(server.children()) == 3, "the old workers to leave")
+    wait_for(lambda: len(server.children()) == 2, "the old workers to leave")
     assert not is_running(old)
 
 
@@ -176,8 +176,8 @@ def test_a_killed_engine_fails_its_requests_and_returns(nginx, config):
     workers = set(server.children()) - {server.engine_pid()}
 
     with ThreadPoolExecutor() as pool, stream(server, {**WIDE, **ENDLESS_DECODE}) as stalled:
-        sdk = server.openai.completions.create(
-            model="test", prompt="", stream=True, extra_body=ENDLESS_DECODE
+        sdk = server.openai.chat.completions.create(
+            **chat(stream=True), extra_body={"ignore_eos": True}
         )
         whole = pool.submit(server.client().post, COMPLETIONS, json=ENDLESS_DECODE)
         wait_load(server, running=3)

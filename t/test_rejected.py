@@ -8,7 +8,9 @@ from tests.models.standin import write_gguf
 
 
 def refusal(nginx, config):
-    result = nginx(config, start=False).command("-t")
+    server = nginx(config, start=False)
+    server.expect_log(r"\[emerg\]")
+    result = server.command("-t")
     assert result.returncode == 1, result.stderr
     return result.stderr
 
