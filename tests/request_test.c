@@ -374,6 +374,18 @@ static void counts_have_limits(void **state)
                    "content");
 }
 
+static void old_arguments_share_one_limit(void **state)
+{
+    /* Two calls, each of an object, an array and half the limit in zeros. */
+    char *call = strdup(repeated("{'function':{'name':'f','arguments':'{\\'a\\':[0", ",0",
+                                 (1 << 19) - 1, "]}'}},"));
+    assert_refused(
+        *state, CHAT,
+        repeated("{'messages':[{'role':'assistant','tool_calls':[", call, 2, CALL("null") "]}]}"),
+        "messages");
+    free(call);
+}
+
 static void assert_overflow(const tiny_service *tiny, moe_route route, const char *body,
                             const char *field, const char *message)
 {
@@ -406,7 +418,7 @@ int main(void)
         TINY_TEST(sampling_fields_reach_the_task),    TINY_TEST(output_limits_are_ceilings),
         TINY_TEST(biases_come_in_both_forms),         TINY_TEST(bad_chat_fields_are_named),
         TINY_TEST(other_bad_requests_are_named),      TINY_TEST(counts_have_limits),
-        TINY_TEST(overflow_gives_both_counts),
+        TINY_TEST(old_arguments_share_one_limit),     TINY_TEST(overflow_gives_both_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,14 +54,30 @@ static json_t *new_call(const moe_call *call)
     return NULL;
 }
 
-static bool set_calls(json_t *turn, const moe_message *message)
+/* The parser has limited the depth. */
+static size_t count_values(json_t *value)
+{
+    size_t count = 1;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        count += count_values(json_array_get(value, i));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        count += count_values(json_object_iter_value(at));
+    return count;
+}
+
+static bool set_calls(moe_turns *turns, json_t *turn, const moe_message *message)
 {
     if (!message->call_count)
         return true;
     json_t *calls = json_array();
     bool ok = !json_object_set_new(turn, "tool_calls", calls);
-    for (size_t i = 0; ok && i < message->call_count; i++)
-        ok = !json_array_append_new(calls, new_call(&message->calls[i]));
+    for (size_t i = 0; ok && i < message->call_count; i++) {
+        json_t *call = new_call(&message->calls[i]);
+        turns->argument_values +=
+            count_values(json_object_get(json_object_get(call, "function"), "arguments"));
+        ok = !json_array_append_new(calls, call) &&
+             turns->argument_values <= MOE_MAX_ARGUMENT_VALUES;
+    }
     return ok;
 }
 
@@ -79,7 +95,8 @@ static bool add_turn(moe_turns *turns, const moe_message *message, moe_role show
     return !json_array_append_new(turns->messages, turn) && !message->content.failed &&
            set_if_present(turn, "reasoning_content", message->reasoning) &&
            set_if_present(turn, "name", message->name) &&
-           set_if_present(turn, "tool_call_id", message->call_id) && set_calls(turn, message);
+           set_if_present(turn, "tool_call_id", message->call_id) &&
+           set_calls(turns, turn, message);
 }
 
 static bool add_merged_turn(moe_turns *turns, const moe_message *messages, size_t count)
@@ -101,7 +118,7 @@ int moe_conversation_turns(const moe_conversation *conversation, bool late_syste
 {
     const moe_message *messages = conversation->messages;
     const size_t count = conversation->message_count;
-    *turns = (moe_turns){json_array(), calloc(count + 1, sizeof(*turns->roles))};
+    *turns = (moe_turns){json_array(), calloc(count + 1, sizeof(*turns->roles)), 0};
     bool ok = turns->messages && turns->roles;
 
     size_t leading = 0;
@@ -114,6 +131,10 @@ int moe_conversation_turns(const moe_conversation *conversation, bool late_syste
         const bool recast = late_system_as_user && messages[i].role == MOE_ROLE_SYSTEM;
         ok = add_turn(turns, &messages[i], recast ? MOE_ROLE_USER : messages[i].role);
     }
+    if (turns->argument_values > MOE_MAX_ARGUMENT_VALUES)
+        return moe_fail(err, MOE_E_INVALID,
+                        "the calls' arguments may hold at most %d values in all",
+                        MOE_MAX_ARGUMENT_VALUES);
     return ok ? 0 : moe_fail_memory(err);
 }
 

@@ -9,6 +9,9 @@
 
 #define MOE_MAX_VARIABLES 64
 
+/* Over all calls. Arguments that come as text have escaped the limit on the request's own JSON. */
+#define MOE_MAX_ARGUMENT_VALUES (1 << 20)
+
 typedef enum {
     MOE_ROLE_SYSTEM, /* a developer's message too */
     MOE_ROLE_USER,
@@ -53,6 +56,7 @@ void moe_conversation_free(moe_conversation *conversation);
 typedef struct moe_turns {
     json_t *messages;
     moe_role *roles;
+    size_t argument_values;
 } moe_turns;
 
 /*
