@@ -1,0 +1,33 @@
+/* rows decode|encode TYPE: converts standard input between that type and floats. */
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/files/reader.h"
+
+enum {
+    VALUES = 512, /* more than one block of any type */
+};
+
+int main(int argc, char **argv)
+{
+    const moe_type type = argc == 3 ? moe_type_named(argv[2]) : MOE_TYPE_COUNT;
+    if (type == MOE_TYPE_COUNT)
+        return 2;
+
+    float values[VALUES];
+    _Alignas(float) uint8_t room[1 + sizeof(values)];
+    uint8_t *stored = room + 1; /* Tensors may lie at any address. */
+    const size_t size = moe_row_bytes(type, VALUES);
+    if (!strcmp(argv[1], "decode")) {
+        while (fread(stored, size, 1, stdin)) {
+            moe_decode_row(type, values, stored, VALUES);
+            fwrite(values, sizeof(values), 1, stdout);
+        }
+    } else {
+        while (fread(values, sizeof(values), 1, stdin)) {
+            moe_encode_row(type, stored, values, VALUES);
+            fwrite(stored, size, 1, stdout);
+        }
+    }
+    return 0;
+}
