@@ -16,7 +16,7 @@ from tests.models.standin import SHAPES, write_gguf
 from tools.bench.client import Client
 from tools.bench.report import hardware, physical_cores, table
 from tools.bench.servers import BenchError, Launcher, Setup, nginx_launcher, peer_launcher, running
-from tools.bench.workloads import PREFILL_PROMPT, STREAMS, WORKLOADS, Rates, warm_up
+from tools.bench.workloads import WORKLOADS, Rates, Workload, warm_up
 
 PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 512"
 CONTEXT_MARGIN = 256
@@ -69,40 +69,45 @@ def _progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _setup(args: argparse.Namespace) -> Setup:
-    model = args.cache / "standins" / f"{args.shape}-{args.layers}.gguf"
+def _standin(args: argparse.Namespace) -> Path:
+    model = Path(args.cache, "standins", f"{args.shape}-{args.layers}.gguf")
     if not model.exists():
         _progress(f"Writing {model}")
         write_gguf(model, shape=args.shape, layers=args.layers, quantized=True)
-    # llama-server gives each stream an equal part of the context.
-    longest = max(PREFILL_PROMPT, *(WORKLOADS[row].prompt for row in args.rows))
-    return Setup(model, args.threads, STREAMS, STREAMS * (longest + args.tokens + CONTEXT_MARGIN))
+    return model
 
 
-def _measure(args: argparse.Namespace, setup: Setup, launch: Launcher, seed: int) -> Rates:
+def _measure(args: argparse.Namespace, model: Path, launch: Launcher, seed: int) -> Rates:
+    plan: dict[Setup, list[Workload]] = {}
+    for workload in (WORKLOADS[row] for row in args.rows):
+        # llama-server gives each stream an equal part of the context.
+        context = workload.streams * (workload.longest_prompt + args.tokens + CONTEXT_MARGIN)
+        plan.setdefault(Setup(model, args.threads, workload.streams, context), []).append(workload)
+
     rates: Rates = {}
-    with running(launch, setup) as port:
-        client = Client(port, SHAPES[args.shape].vocab, seed)
-        warm_up(client)
-        for row in args.rows:
-            rates |= WORKLOADS[row].measure(client, args.tokens)
+    for setup, workloads in plan.items():
+        with running(launch, setup) as port:
+            client = Client(port, SHAPES[args.shape].vocab, seed)
+            warm_up(client)
+            for workload in workloads:
+                rates |= workload.measure(client, args.tokens)
     return rates
 
 
 def bench(args: argparse.Namespace) -> str:
-    setup = _setup(args)
+    model = _standin(args)
     launchers = {"ngx_moe": nginx_launcher(args.nginx, args.module, args.directives)}
     if args.peer:
         launchers["peer"] = peer_launcher(args.peer, shlex.split(args.peer_flags))
     results: dict[str, list[Rates]] = {"ngx_moe": [], "peer": []}
     for number in range(1, args.rounds + 1):
         for name in sorted(launchers, reverse=number % 2 == 0):
-            rates = _measure(args, setup, launchers[name], seed=number)
+            rates = _measure(args, model, launchers[name], seed=number)
             results[name].append(rates)
             figures = "; ".join(f"{row} {rate:.1f}" for row, rate in rates.items())
             _progress(f"Round {number}, {name}: {figures}")
 
-    gigabytes = setup.model.stat().st_size / 1e9
+    gigabytes = model.stat().st_size / 1e9
     notes = [
         f"Hardware: {hardware()}",
         f"Model: {args.shape} stand-in, {args.layers} layers, {gigabytes:.1f} GB",

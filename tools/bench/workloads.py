@@ -56,12 +56,15 @@ def warm_up(client: Client) -> None:
 @dataclass(frozen=True)
 class Workload:
     measure: Callable[[Client, int], Rates]
-    prompt: int
+    # The server that it runs on. The long prompt has its own, since a context that is merely
+    # reserved can slow a server down.
+    streams: int = STREAMS
+    longest_prompt: int = PREFILL_PROMPT
 
 
 WORKLOADS = {
-    "decode": Workload(_decode, SHORT_PROMPT),
-    "prefill": Workload(_prefill, PREFILL_PROMPT),
-    "streams": Workload(_streams, SHORT_PROMPT),
-    "16k": Workload(_long, LONG_PROMPT),
+    "decode": Workload(_decode),
+    "prefill": Workload(_prefill),
+    "streams": Workload(_streams),
+    "16k": Workload(_long, streams=1, longest_prompt=LONG_PROMPT),
 }
