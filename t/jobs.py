@@ -18,6 +18,9 @@ COMPLETIONS = "/v1/completions"
 
 HELLO = ["Hel", "lo", " there"]
 
+# The stand-in that decodes fastest.
+QUICK = {"arch": "qwen3", "layers": 1}
+
 # On a stand-in with this context, each endless request takes many times the harness's patience.
 ROOMY = "context 256k; mlock off;"
 ENDLESS_DECODE = {"prompt": "Go", "ignore_eos": True, "max_tokens": 250_000}

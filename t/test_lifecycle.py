@@ -18,6 +18,7 @@ from t.jobs import (
     ENDLESS_DECODE,
     HELLO,
     NARROW,
+    QUICK,
     ROOMY,
     WIDE,
     answer,
@@ -34,7 +35,7 @@ from t.jobs import (
 @pytest.fixture
 def config(standin):
     def make(say=HELLO, **options):
-        return serving(standin(say=say), ROOMY, **{"listen": NARROW, **options})
+        return serving(standin(say=say, **QUICK), ROOMY, **{"listen": NARROW, **options})
 
     return make
 
@@ -110,7 +111,7 @@ def test_reloads_leak_nothing_in_the_master(nginx, config, standin):
     def held():
         maps = read_proc(server.pid, "maps")
         files = len(os.listdir(f"/proc/{server.pid}/fd"))
-        return files, maps.count(str(standin(say=HELLO))), maps.count("/dev/zero")
+        return files, maps.count(str(standin(say=HELLO, **QUICK))), maps.count("/dev/zero")
 
     before = held()
     for other in (configuration(""), config(), config()):

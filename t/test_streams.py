@@ -15,6 +15,7 @@ from t.jobs import (
     ENDLESS_PREFILL,
     HELLO,
     NARROW,
+    QUICK,
     ROOMY,
     WIDE,
     answer,
@@ -57,7 +58,7 @@ def over(request, nginx, standin, tls):
     def start(location=""):
         secure = request.param != "plain"
         listen = NARROW + (" ssl http2" if secure else "")
-        config = serving(standin(say=HELLO), ROOMY, location, listen=listen, http=tls)
+        config = serving(standin(say=HELLO, **QUICK), ROOMY, location, listen=listen, http=tls)
         server = nginx(config, wait=False)
         if secure:
             server.url = server.url.replace("http", "https")
@@ -108,7 +109,7 @@ def test_send_timeout_drops_a_stalled_reader(over):
 
 
 def test_limit_rate(nginx, standin):
-    server = nginx(serving(standin(say=HELLO), "context 2k;", "limit_rate 2m;"))
+    server = nginx(serving(standin(say=HELLO, **QUICK), "context 2k;", "limit_rate 2m;"))
     with stream(server, WIDE) as received:
         check_whole(received)
 
