@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define BLOCK 128
-#define LANES 8
+#define LANES 16
 #define DIGIT_BITS 11
 #define DIGITS (1 << DIGIT_BITS)
 
@@ -103,10 +103,11 @@ static float *block_of(float *values, int block)
 
 static bool block_is_broken(const float *scores)
 {
-    int broken = 0;
+    int sound = 0;
+#pragma GCC unroll 8
     for (int i = 0; i < BLOCK; i++)
-        broken |= !(scores[i] < INFINITY);
-    return broken;
+        sound += scores[i] < INFINITY;
+    return sound < BLOCK;
 }
 
 static float block_peak(const float *scores)
@@ -114,7 +115,7 @@ static float block_peak(const float *scores)
     float lanes[LANES];
     memcpy(lanes, scores, sizeof(lanes));
     for (int i = LANES; i < BLOCK; i += LANES)
-#pragma GCC unroll 8
+#pragma GCC unroll 4
         for (int lane = 0; lane < LANES; lane++)
             lanes[lane] = larger(lanes[lane], scores[i + lane]);
     for (int lane = 1; lane < LANES; lane++)
@@ -142,7 +143,7 @@ static double sum_of(const float *values, int count)
     double lanes[LANES] = {0};
     int i = 0;
     for (; i + LANES <= count; i += LANES)
-#pragma GCC unroll 8
+#pragma GCC unroll 4
         for (int lane = 0; lane < LANES; lane++)
             lanes[lane] += values[i + lane];
     double sum = 0;
