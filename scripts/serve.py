@@ -172,7 +172,7 @@ def launch(nginx: str, prefix: Path, port: int) -> None:
 
 def curl_line(url: str) -> str:
     question = {"role": "user", "content": "What is the capital of France?"}
-    body = json.dumps({"messages": [question], "stream": True})
+    body = json.dumps({"messages": [question], "temperature": 0, "stream": True})
     return f"curl -N {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{body}'"
 
 
