@@ -26,7 +26,9 @@ from t.jobs import (
     check_whole,
     content,
     error,
+    frozen,
     health,
+    post_raw,
     stream,
     wait_load,
 )
@@ -220,3 +222,17 @@ def test_an_engine_that_cannot_load_says_why(nginx, standin, tmp_path):
     cause = health(server)["cause"]
     assert error(server.http.post(CHAT, json=chat()), 503)["message"] == cause
     server.wait_log(rf"\[error\].*{re.escape(cause)}")
+
+
+@pytest.mark.slow
+def test_health_shows_loading_and_requests_wait_for_it(nginx, standin):
+    model = standin(shape="35b-a3b", layers=4, hollow=True)
+    server = nginx(serving(model, "context 1k; mlock off;"), wait=False)
+    wait_for(lambda: 0 < health(server).get("percent", 0) < 100, "some progress")
+
+    with frozen(server.engine_pid()):
+        assert health(server)["status"] == "loading"
+        assert server.http.get("/v1/models").status_code == 200
+        client = post_raw(server, {"prompt": "Go", "max_tokens": 1})
+    with client:
+        assert client.recv(12) == b"HTTP/1.1 200"

@@ -111,8 +111,8 @@ def test_the_module_alone_changes_nothing(nginx):
     assert server.command("-t").returncode == 0
 
 
-def test_a_check_reads_no_weights(nginx, tmp_path):
-    path = write_gguf(tmp_path / "big.gguf", shape="35b-a3b", layers=4, hollow=True)
+def test_a_check_reads_no_weights(nginx, standin, tmp_path):
+    path = standin(shape="35b-a3b", layers=4, hollow=True)
     peak = tmp_path / "peak"
     measure = (
         "import resource, subprocess, sys; code = subprocess.call(sys.argv[2:]);"
