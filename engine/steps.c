@@ -107,6 +107,18 @@ static void sleep_until(moe_engine *engine, double deadline_ms)
     pthread_mutex_unlock(&engine->lock);
 }
 
+/* A wide step can take many seconds. It is not worth finishing once nobody waits for it. */
+static bool step_unwanted(void *argument)
+{
+    moe_engine *engine = argument;
+    bool wanted = false;
+    pthread_mutex_lock(&engine->lock);
+    for (moe_client *client = moe_first(engine); client && !wanted; client = moe_next(client))
+        wanted = client->stage == MOE_STAGE_RUNNING && client->started && !client->gone;
+    pthread_mutex_unlock(&engine->lock);
+    return engine->stopping || !wanted;
+}
+
 /* Returns when the engine stops, or with an error. */
 static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
 {
@@ -115,7 +127,7 @@ static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *er
         if (engine->stopping)
             return;
         const int worked = moe_scheduler_step(scheduler, err);
-        if (worked < 0)
+        if (worked < 0 && err->kind != MOE_E_UNAVAILABLE)
             return;
         if (!worked)
             sleep_until(engine, moe_scheduler_deadline(scheduler));
@@ -159,6 +171,7 @@ void *moe_run_steps(void *argument)
         moe_log(engine, MOE_LOG_NOTICE, "ready after %.1f s", (now_ms() - began) / 1e3);
         engine->host.status->state = MOE_STATE_READY;
         moe_notify_host(engine);
+        moe_forward_watch(forward, step_unwanted, engine);
         generate(engine, scheduler, &err);
     }
 

@@ -186,6 +186,12 @@ static void predict(const moe_forward *f, const step_counts *used)
                          used->outputs);
 }
 
+void moe_forward_watch(moe_forward *forward, bool (*unwanted)(void *context), void *context)
+{
+    forward->unwanted = unwanted;
+    forward->context = context;
+}
+
 float *moe_forward_step(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err)
 {
     if (count < 1 || count > forward->capacity.runs) {
@@ -205,6 +211,10 @@ float *moe_forward_step(moe_forward *forward, const moe_chunk *chunks, int count
     moe_device *device = forward->device;
     device->ops->lookup(device, forward->x, &weights->embedding, inputs->tokens, step.tokens);
     for (int i = 0; i < weights->shape.layers; i++) {
+        if (forward->unwanted && forward->unwanted(forward->context)) {
+            moe_fail(err, MOE_E_UNAVAILABLE, "the step was abandoned");
+            return NULL;
+        }
         mix(forward, i, &step);
         if (i + 1 < weights->shape.layers)
             feed_forward(forward, &weights->layers[i], step.tokens);

@@ -28,6 +28,12 @@ moe_forward *moe_forward_new(const moe_weights *weights, const moe_capacity *cap
                              moe_error *err);
 void moe_forward_free(moe_forward *forward);
 
+/*
+ * `unwanted` is asked between the layers of each step. If it returns true the step fails with
+ * MOE_E_UNAVAILABLE. Its sequences are then lost, and all others are intact.
+ */
+void moe_forward_watch(moe_forward *forward, bool (*unwanted)(void *context), void *context);
+
 /* What one sequence adds in a step. */
 typedef struct moe_chunk {
     const int32_t *tokens; /* valid ids */

@@ -29,6 +29,9 @@ struct moe_forward {
     moe_step_inputs staged, inputs;
     const float *frequencies; /* on the host */
 
+    bool (*unwanted)(void *context);
+    void *context;
+
     /* [token][...] */
     float *x, *normed, *mixed;
     float *projected, *keys, *values, *gates, *alpha, *beta, *mixer_result;

@@ -79,7 +79,10 @@ void moe_scheduler_cancel(moe_scheduler *scheduler, moe_request *request);
 /* A paused request gets no tokens, and its place in the batch goes to others. */
 void moe_scheduler_pause(moe_scheduler *scheduler, moe_request *request, bool paused);
 
-/* Returns 1 after doing some work, 0 if nothing can run, and -1 if the forward pass has failed. */
+/*
+ * Returns 1 after doing some work, 0 if nothing can run, and -1 if the forward pass has failed.
+ * After an abandoned step it can go on, once the requests that had started are cancelled.
+ */
 int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err);
 
 /* After a step that returned 0: the time at which to try again unasked, or INFINITY. */

@@ -2,6 +2,7 @@
  * Gated DeltaNet. A task takes one value head of one run from its projections to its gated
  * output, a few tokens at a time, so that all between stays in the core's cache.
  */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -20,6 +21,7 @@ typedef struct deltanet_job {
 static float *state_of(const deltanet_job *job, int slot, int head)
 {
     const size_t size = job->layer->head_size;
+    assert(job->layer->states);
     return job->layer->states + slot * job->slot_floats + head * size * size;
 }
 
