@@ -78,14 +78,14 @@ static void bind_globals(jj_context *ctx, const render_job *job)
 static void export_text(jj_context *ctx, jj_value text, moe_rendered *out)
 {
     size_t count = 0;
-    for (size_t at = 0; at < text.size; at = jj_span_at(text, at).end)
+    for (jj_spans walk = jj_spans_of(text); jj_next_span(&walk);)
         count++;
     moe_buf_add(&out->text, text.text, text.size);
     out->spans = calloc(count + 1, sizeof(moe_span));
     if (out->text.failed || !out->spans)
         jj_fail_memory(ctx);
-    for (size_t at = 0; at < text.size; at = out->spans[out->span_count++].end)
-        out->spans[out->span_count] = jj_span_at(text, at);
+    for (jj_spans walk = jj_spans_of(text); jj_next_span(&walk);)
+        out->spans[out->span_count++] = walk.span;
 }
 
 static void render(jj_context *ctx, void *argument)

@@ -1,5 +1,6 @@
 """The two renderers that the tests compare: ours, through its probe, and Python's Jinja2."""
 
+import copy
 import functools
 import json
 from collections.abc import Iterable, Mapping
@@ -107,7 +108,8 @@ def compiled(source: str) -> Template:
 
 def reference(source: str, variables: Mapping[str, Any]) -> Result:
     try:
-        return Result(text=compiled(source).render(variables))
+        # The copy is because some of its filters change a list that they are given.
+        return Result(text=compiled(source).render(copy.deepcopy(variables)))
     except Raised as error:
         return Result(error=str(error), stage="raised")
     except Exception as error:  # a template can run into any of Python's errors

@@ -107,7 +107,8 @@ jj_object *jj_new_record(jj_context *ctx, size_t count);
 /* Zeroed memory. */
 void *jj_allocate(jj_context *ctx, size_t size);
 
-void jj_grow_side(jj_context *ctx, jj_object *object, size_t capacity, size_t element_size);
+/* Returns object->side. */
+void *jj_grow_side(jj_context *ctx, jj_object *object, size_t capacity, size_t element_size);
 
 /*
  * Garbage is collected between the turns of a loop, and only among the objects made since that

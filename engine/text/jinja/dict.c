@@ -62,23 +62,26 @@ static jj_value *find(jj_context *ctx, jj_value dict, jj_value key)
 
 jj_value jj_dict(jj_context *ctx, size_t capacity)
 {
-    jj_value dict = jj_list(ctx, JJ_DICT, 2 * capacity);
+    jj_value dict = jj_make(JJ_DICT);
+    dict.object = jj_new_values(ctx, 2 * capacity);
+    dict.items = jj_cells(dict.object);
     if (capacity > MAX_UNINDEXED) {
         size_t slots = MAX_UNINDEXED;
         while (slots < 2 * capacity)
             slots *= 2;
-        jj_grow_side(ctx, dict.object, slots, sizeof(uint32_t));
-        memset(dict.object->side, 0, slots * sizeof(uint32_t));
+        memset(jj_grow_side(ctx, dict.object, slots, sizeof(uint32_t)), 0,
+               slots * sizeof(uint32_t));
     }
     return dict;
 }
 
 static void add_pair(jj_context *ctx, jj_value *dict, jj_value key, jj_value value)
 {
-    if (dict->object->side)
+    jj_object *object = dict->object;
+    if (object->side)
         *index_slot(ctx, *dict, key) = (uint32_t)dict->size + 1;
-    dict->items[dict->object->used++] = key;
-    dict->items[dict->object->used++] = value;
+    dict->items[object->used++] = key;
+    dict->items[object->used++] = value;
     dict->size++;
 }
 

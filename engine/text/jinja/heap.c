@@ -54,7 +54,7 @@ void *jj_allocate(jj_context *ctx, size_t size)
     return memset(jj_new_bytes(ctx, size)->data, 0, size);
 }
 
-void jj_grow_side(jj_context *ctx, jj_object *object, size_t capacity, size_t element_size)
+void *jj_grow_side(jj_context *ctx, jj_object *object, size_t capacity, size_t element_size)
 {
     const size_t added = capacity - object->side_capacity;
     charge(ctx, added, element_size);
@@ -64,9 +64,10 @@ void jj_grow_side(jj_context *ctx, jj_object *object, size_t capacity, size_t el
     object->side = side;
     object->side_capacity = (uint32_t)capacity;
     object->bytes += added * element_size;
+    return side;
 }
 
-static void free_newest(jj_context *ctx, jj_object **link)
+static void free_object(jj_context *ctx, jj_object **link)
 {
     jj_object *object = *link;
     *link = object->older;
@@ -78,7 +79,7 @@ static void free_newest(jj_context *ctx, jj_object **link)
 void jj_release(jj_context *ctx)
 {
     while (ctx->newest)
-        free_newest(ctx, &ctx->newest);
+        free_object(ctx, &ctx->newest);
     moe_buf_free(&ctx->scratch);
 }
 
@@ -129,7 +130,7 @@ void jj_region_collect(jj_context *ctx, jj_region *region)
             (*link)->marked = false;
             link = &(*link)->older;
         } else {
-            free_newest(ctx, link);
+            free_object(ctx, link);
         }
     }
     region->threshold = next_threshold(ctx);

@@ -272,17 +272,18 @@ static int accept_relation(jj_parser *p)
 
 static jj_node *parse_comparison(jj_parser *p)
 {
-    jj_node *node = parse_binary(p, 0);
-    jj_node **end = NULL;
+    jj_node *first = parse_binary(p, 0);
+    jj_node *relations = NULL;
+    jj_node **end = &relations;
     for (int op; (op = accept_relation(p)) >= 0;) {
-        if (!end) {
-            node = jj_node_new(p, JJ_NODE_COMPARE, node);
-            end = &node->operands;
-        }
         jj_node *relation = jj_node_new(p, JJ_NODE_RELATION, parse_binary(p, 0));
         relation->op = op;
         end = jj_link(end, relation);
     }
+    if (!relations)
+        return first;
+    jj_node *node = jj_node_new(p, JJ_NODE_COMPARE, first);
+    node->operands = relations;
     return node;
 }
 

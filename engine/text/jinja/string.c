@@ -42,55 +42,65 @@ const char *jj_c_string(jj_context *ctx, jj_value string)
     return memcpy(jj_allocate(ctx, string.size + 1), string.text, string.size);
 }
 
-moe_span jj_span_at(jj_value string, size_t at)
+jj_spans jj_spans_of(jj_value string)
 {
+    jj_spans walk = {.string = string};
     if (!string.object)
-        return (moe_span){string.size, string.origin};
-
+        return walk;
     const moe_span *spans = string.object->side;
     const size_t base = (size_t)(string.text - string.object->data);
-    size_t low = 0;
-    for (size_t high = string.object->side_used - 1; low < high;) {
-        const size_t middle = (low + high) / 2;
-        if (spans[middle].end > base + at)
+    for (size_t high = string.object->side_used - 1; walk.index < high;) {
+        const size_t middle = (walk.index + high) / 2;
+        if (spans[middle].end > base)
             high = middle;
         else
-            low = middle + 1;
+            walk.index = middle + 1;
     }
-    const size_t end = spans[low].end - base;
-    return (moe_span){end < string.size ? end : string.size, spans[low].origin};
+    return walk;
+}
+
+bool jj_next_span(jj_spans *walk)
+{
+    const jj_value *string = &walk->string;
+    if (walk->span.end == string->size)
+        return false;
+    walk->span = (moe_span){string->size, string->origin};
+    if (string->object) {
+        const moe_span *stored = (const moe_span *)string->object->side + walk->index++;
+        const size_t end = stored->end - (size_t)(string->text - string->object->data);
+        walk->span = (moe_span){end < string->size ? end : string->size, stored->origin};
+    }
+    return true;
 }
 
 int jj_foreign_origin(jj_value string)
 {
-    for (moe_span span = {0}; span.end < string.size;) {
-        span = jj_span_at(string, span.end);
-        if (span.origin != MOE_FROM_TEMPLATE)
-            return span.origin;
-    }
+    for (jj_spans walk = jj_spans_of(string); jj_next_span(&walk);)
+        if (walk.span.origin != MOE_FROM_TEMPLATE)
+            return walk.span.origin;
     return MOE_FROM_TEMPLATE;
 }
 
 static void mark_until(jj_context *ctx, jj_object *object, size_t end, int origin)
 {
-    const moe_span *spans = object->side;
-    if (!spans || spans[object->side_used - 1].origin != origin) {
-        if (object->side_used == object->side_capacity)
-            jj_grow_side(ctx, object, 2 * (size_t)object->side_used + 4, sizeof(moe_span));
-        object->side_used++;
+    moe_span *spans = object->side;
+    if (spans && spans[object->side_used - 1].origin == origin) {
+        spans[object->side_used - 1].end = end;
+        return;
     }
-    ((moe_span *)object->side)[object->side_used - 1] = (moe_span){end, origin};
+    if (!spans || object->side_used == object->side_capacity)
+        spans = jj_grow_side(ctx, object, 2 * (size_t)object->side_used + 4, sizeof(moe_span));
+    spans[object->side_used++] = (moe_span){end, origin};
 }
 
-/* The object has room. */
+/* The object has room. It may be the string's own. */
 static void store(jj_context *ctx, jj_object *object, jj_value string)
 {
     jj_spend_bytes(ctx, string.size);
     memcpy(object->data + object->used, string.text, string.size);
-    for (moe_span span = {0}; span.end < string.size;) {
+    for (jj_spans walk = jj_spans_of(string); jj_next_span(&walk);) {
         jj_spend(ctx, 1);
-        span = jj_span_at(string, span.end);
-        mark_until(ctx, object, object->used + span.end, span.origin);
+        mark_until(ctx, object, object->used + walk.span.end, walk.span.origin);
     }
     object->used += string.size;
 }
@@ -182,6 +192,6 @@ void jj_append_rewritten(jj_context *ctx, jj_value *out, jj_value string, jj_rew
                          int state)
 {
     jj_char c = {.string = string, .state = state};
-    while (c.end < string.size)
-        rewrite_span(ctx, out, &c, jj_span_at(string, c.end), rewrite);
+    for (jj_spans walk = jj_spans_of(string); jj_next_span(&walk);)
+        rewrite_span(ctx, out, &c, walk.span, rewrite);
 }

@@ -45,8 +45,15 @@ void jj_append_bytes(jj_context *ctx, jj_value *out, const char *text, size_t si
 void jj_append_text(jj_context *ctx, jj_value *out, const char *text, int origin);
 void jj_append_repeated(jj_context *ctx, jj_value *out, jj_value string, int64_t times);
 
-/* The stretch of one origin that goes on from offset `at`. */
-moe_span jj_span_at(jj_value string, size_t at);
+/* A walk over a string's stretches of one origin. Each step fills `span`. */
+typedef struct jj_spans {
+    jj_value string;
+    size_t index;
+    moe_span span;
+} jj_spans;
+
+jj_spans jj_spans_of(jj_value string);
+bool jj_next_span(jj_spans *walk);
 
 /* The first origin in the string other than the template, if there is one. */
 int jj_foreign_origin(jj_value string);
