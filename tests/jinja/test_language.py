@@ -16,6 +16,7 @@ def results():
     return dict(zip(sources, ours((source, VARIABLES) for source in sources), strict=True))
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("source", VALID, ids=lambda source: source[:60])
 def test_renders_as_jinja2_does(results, source):
     expected = reference(source, VARIABLES)
