@@ -98,8 +98,12 @@ typedef struct {
 char *ngx_http_moe_model_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 ngx_http_moe_model_t *ngx_http_moe_add_model(ngx_conf_t            *cf,
                                              ngx_http_moe_origin_t *origin);
-ngx_http_moe_model_t *ngx_http_moe_find_model(ngx_conf_t *cf, ngx_str_t *name);
-ngx_int_t             ngx_http_moe_open_models(ngx_conf_t *cf);
+
+/* `key` is a block's name, or the real path of a "moe_pass PATH". */
+ngx_http_moe_model_t *ngx_http_moe_find_model(ngx_conf_t *cf, u_char *key,
+                                              ngx_uint_t by_path);
+
+ngx_int_t ngx_http_moe_open_models(ngx_conf_t *cf);
 
 /* ngx_http_moe_pass.c */
 

@@ -69,8 +69,9 @@ ngx_http_moe_add_model(ngx_conf_t *cf, ngx_http_moe_origin_t *origin)
 
 
 ngx_http_moe_model_t *
-ngx_http_moe_find_model(ngx_conf_t *cf, ngx_str_t *name)
+ngx_http_moe_find_model(ngx_conf_t *cf, u_char *key, ngx_uint_t by_path)
 {
+    u_char                   *own;
     ngx_uint_t                i;
     ngx_http_moe_model_t    **models;
     ngx_http_moe_main_conf_t *mmcf;
@@ -79,9 +80,13 @@ ngx_http_moe_find_model(ngx_conf_t *cf, ngx_str_t *name)
     models = mmcf->models.elts;
 
     for (i = 0; i < mmcf->models.nelts; i++) {
-        if (models[i]->real_path == NULL
-            && ngx_strcmp(models[i]->name.data, name->data) == 0)
-        {
+        if (by_path != (models[i]->real_path != NULL)) {
+            continue;
+        }
+
+        own = by_path ? models[i]->real_path : models[i]->name.data;
+
+        if (ngx_strcmp(own, key) == 0) {
             return models[i];
         }
     }
@@ -231,7 +236,7 @@ ngx_http_moe_model_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (ngx_http_moe_find_model(cf, &name)) {
+    if (ngx_http_moe_find_model(cf, name.data, 0)) {
         ngx_http_moe_reject(cf, &origin, "duplicate moe_model \"%V\"", &name);
         return NGX_CONF_ERROR;
     }

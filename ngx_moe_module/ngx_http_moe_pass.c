@@ -200,27 +200,6 @@ ngx_http_moe_path_id(ngx_conf_t *cf, ngx_str_t *path, ngx_str_t *id)
 }
 
 
-static ngx_http_moe_model_t *
-ngx_http_moe_find_path(ngx_conf_t *cf, u_char *real_path)
-{
-    ngx_uint_t                i;
-    ngx_http_moe_model_t    **models;
-    ngx_http_moe_main_conf_t *mmcf;
-
-    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_moe_module);
-    models = mmcf->models.elts;
-
-    for (i = 0; i < mmcf->models.nelts; i++) {
-        if (models[i]->real_path
-            && ngx_strcmp(models[i]->real_path, real_path) == 0) {
-            return models[i];
-        }
-    }
-
-    return NULL;
-}
-
-
 /* Returns NGX_DECLINED if the word looks more like a mistyped name. */
 static ngx_int_t
 ngx_http_moe_add_path(ngx_conf_t *cf, ngx_http_moe_pass_t *pass,
@@ -250,7 +229,7 @@ ngx_http_moe_add_path(ngx_conf_t *cf, ngx_http_moe_pass_t *pass,
         real = path.data; /* opening it will give the cause */
     }
 
-    model = ngx_http_moe_find_path(cf, real);
+    model = ngx_http_moe_find_model(cf, real, 1);
 
     if (model == NULL) {
         model = ngx_http_moe_add_model(cf, &pass->origin);
@@ -282,7 +261,7 @@ ngx_http_moe_resolve_pass(ngx_conf_t *cf, ngx_http_moe_pass_t *pass)
     names = pass->names.elts;
 
     for (i = 0; i < pass->names.nelts; i++) {
-        model = ngx_http_moe_find_model(cf, &names[i]);
+        model = ngx_http_moe_find_model(cf, names[i].data, 0);
         rc = NGX_DECLINED;
 
         if (model) {
