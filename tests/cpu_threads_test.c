@@ -208,8 +208,9 @@ static void routes_to_the_best_experts(void **state)
         device->ops->route(device, choices, logits[0], EXPERTS, USED, renormalize, 2);
         assert_int_equal(choices[0].expert, 3);
         assert_int_equal(choices[1].expert, 1);
-        assert_float_equal(choices[0].weight, (6.f / (renormalize ? 10 : 16)), 1e-6f);
-        assert_float_equal(choices[1].weight, (4.f / (renormalize ? 10 : 16)), 1e-6f);
+        /* Not assert_float_equal(), which takes NaN for any number. */
+        assert_true(fabsf(choices[0].weight - 6.f / (renormalize ? 10 : 16)) < 1e-6f);
+        assert_true(fabsf(choices[1].weight - 4.f / (renormalize ? 10 : 16)) < 1e-6f);
         assert_in_range(choices[2].expert, 0, EXPERTS - 1);
         assert_in_range(choices[3].expert, 0, EXPERTS - 1);
     }

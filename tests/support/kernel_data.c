@@ -94,7 +94,7 @@ float data_error(const float *found, const float *expected, size_t count)
 {
     float error = 0, size = 1e-20f;
     for (size_t i = 0; i < count; i++) {
-        if (isnan(found[i]) || isnan(expected[i]))
+        if (!isfinite(found[i]) || !isfinite(expected[i]))
             return INFINITY;
         error = fmaxf(error, fabsf(found[i] - expected[i]));
         size = fmaxf(size, fabsf(expected[i]));
