@@ -99,6 +99,17 @@ static inline moe_half moe_half_from_float(float value)
     return (moe_half){{(uint8_t)half, (uint8_t)(half >> 8)}};
 }
 
+/* The largest magnitude. Compares bits, so that NaN wins. */
+static inline float moe_peak_of(const float *in, int count)
+{
+    uint32_t peak = 0;
+    for (int i = 0; i < count; i++) {
+        const uint32_t magnitude = moe_float_bits(in[i]) & 0x7fffffff;
+        peak = magnitude > peak ? magnitude : peak;
+    }
+    return moe_float_from_bits(peak);
+}
+
 /* Spreads a header's six-bit fields into bytes: the eight s, then the eight m. */
 static inline void moe_k_unpack(uint32_t out[4], const moe_k_header *header)
 {

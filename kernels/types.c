@@ -114,10 +114,7 @@ static moe_half bfloat_from_float(float value)
 
 static void encode_q8_0(moe_block_q8_0 *block, const float *in)
 {
-    float peak = 0;
-    for (int j = 0; j < 32; j++)
-        peak = fabsf(in[j]) > peak ? fabsf(in[j]) : peak;
-    const float scale = peak / 127, inverse = scale ? 1 / scale : 0;
+    const float scale = moe_peak_of(in, 32) / 127, inverse = scale ? 1 / scale : 0;
 
     block->scale = moe_half_from_float(scale);
     for (int j = 0; j < 32; j++) {

@@ -44,7 +44,7 @@ typedef struct moe_matrix {
 /* The plain definition of each type. `count` is a multiple of its block. */
 void moe_decode_row(moe_type type, float *out, const void *in, size_t count);
 
-/* For F32, F16, BF16 and Q8_0. Rounds as ggml does. */
+/* For F32, F16, BF16 and Q8_0. Rounds as ggml does. In Q8_0 a NaN spreads over its block. */
 void moe_encode_row(moe_type type, void *out, const float *in, size_t count);
 
 #endif

@@ -5,17 +5,6 @@
 #include "kernels/blocks.h"
 #include "kernels/cpu/dsp.h"
 
-/* Compares bits, so that NaN wins. */
-static float peak_of(const float *in, int count)
-{
-    uint32_t peak = 0;
-    for (int i = 0; i < count; i++) {
-        const uint32_t magnitude = moe_float_bits(in[i]) & 0x7fffffff;
-        peak = magnitude > peak ? magnitude : peak;
-    }
-    return moe_float_from_bits(peak);
-}
-
 static void quantize_group(moe_input_chunk *chunk, int group, const float *in, float peak)
 {
     const float scale = peak / 127, inverse = peak > MOE_SMALLEST_PEAK ? 127 / peak : 0;
@@ -37,11 +26,11 @@ static void quantize_c(moe_input_chunk *out, const float *in, int count, moe_inp
     for (int at = 0; at < count; at += MOE_CHUNK) {
         float values[MOE_CHUNK] = {0};
         memcpy(values, in + at, (size_t)imin(MOE_CHUNK, count - at) * sizeof(float));
-        const float shared = peak_of(values, MOE_CHUNK);
+        const float shared = moe_peak_of(values, MOE_CHUNK);
         for (int group = 0; group < 8; group++) {
             const float *own = values + group * 32;
             quantize_group(&out[at / MOE_CHUNK], group, own,
-                           form == MOE_INPUT_WIDE ? shared : peak_of(own, 32));
+                           form == MOE_INPUT_WIDE ? shared : moe_peak_of(own, 32));
         }
     }
 }

@@ -85,6 +85,14 @@ static void choose(moe_choice *best, const float *logits, int experts, int used,
     }
 }
 
+static bool holds_nan(const float *values, int count)
+{
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        found |= isnan(values[i]);
+    return found;
+}
+
 static void route_row(const void *argument, int token, int thread)
 {
     const route_job *job = argument;
@@ -94,7 +102,8 @@ static void route_row(const void *argument, int token, int thread)
     choose(best, logits, job->experts, job->used, token);
 
     const float peak = best[0].weight;
-    float total = 0;
+    /* A damaged router must reach the sampler as NaN, not just lose an expert. */
+    float total = holds_nan(logits, job->experts) ? NAN : 0;
     for (int i = 0; i < (job->renormalize ? job->used : job->experts); i++)
         total += expf((job->renormalize ? best[i].weight : logits[i]) - peak);
     for (int i = 0; i < job->used; i++)

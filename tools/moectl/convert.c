@@ -112,7 +112,7 @@ static int write_header(conversion *job)
     return status ? -1 : write_padding(job);
 }
 
-/* Q8_0 would silently turn a NaN into 0, and a value past its 16-bit scale into a NaN. */
+/* Q8_0 would silently turn a value past its 16-bit scale into a NaN. */
 static bool can_hold(moe_type type, const float *values, size_t count)
 {
     const float limit = type == MOE_Q8_0 ? 65504.0F * 127 : FLT_MAX;
