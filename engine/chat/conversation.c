@@ -2,6 +2,9 @@
 #include "engine/chat/conversation.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "engine/chat/reply.h"
 
 void moe_conversation_free(moe_conversation *conversation)
 {
@@ -24,18 +27,33 @@ static bool set_if_present(json_t *object, const char *key, moe_str text)
     return !text.data || !json_object_set_new(object, key, new_text(text.data, text.size));
 }
 
+static size_t leading_space(moe_str text)
+{
+    size_t size = 0;
+    while (size < text.size && text.data[size] && strchr(" \t\r\n", text.data[size]))
+        size++;
+    return size;
+}
+
+static bool is_blank(moe_str text)
+{
+    return leading_space(text) == text.size;
+}
+
 /* Templates take only an object. Anything else is shown as written, as a single argument. */
 static json_t *new_arguments(const json_t *arguments)
 {
-    if (!arguments || (moe_json_is_text(arguments) && !json_string_length(arguments)))
+    if (!arguments)
         return json_object();
     if (json_is_object(arguments))
         return json_incref((json_t *)arguments);
 
     if (moe_json_is_text(arguments)) {
+        const moe_str text = {json_string_value(arguments), json_string_length(arguments)};
+        if (is_blank(text) || moe_str_is(text, "null"))
+            return json_object();
         moe_error err = {0};
-        json_t *parsed =
-            moe_json_parse(json_string_value(arguments), json_string_length(arguments), &err);
+        json_t *parsed = moe_json_parse(text.data, text.size, &err);
         if (json_is_object(parsed) || err.kind == MOE_E_SYSTEM)
             return parsed;
         json_decref(parsed);
@@ -81,6 +99,29 @@ static bool set_calls(moe_turns *turns, json_t *turn, const moe_message *message
     return ok;
 }
 
+static moe_str content_of(const moe_message *message)
+{
+    return (moe_str){message->content.data, message->content.size};
+}
+
+/* A thought that was left in the text opens with its tag, or closes at the start of a line. */
+static bool only_mentions_think_tag(moe_str text)
+{
+    const char *close =
+        text.size ? memmem(text.data, text.size, MOE_THINK_CLOSE, strlen(MOE_THINK_CLOSE)) : NULL;
+    const char *start = close ? text.data + leading_space(text) : NULL;
+    return close && close != start && close[-1] != '\n' &&
+           memcmp(start, MOE_THINK_OPEN, strlen(MOE_THINK_OPEN)) != 0;
+}
+
+/* Unless they are given a thought, Qwen's templates cut away all that precedes a closing tag. */
+static moe_str reasoning_of(const moe_message *message)
+{
+    const bool would_be_cut = message->role == MOE_ROLE_ASSISTANT && !message->reasoning.data &&
+                              only_mentions_think_tag(content_of(message));
+    return would_be_cut ? (moe_str){"", 0} : message->reasoning;
+}
+
 static bool add_turn(moe_turns *turns, const moe_message *message, moe_role shown_as)
 {
     static const char *const names[] = {
@@ -93,7 +134,7 @@ static bool add_turn(moe_turns *turns, const moe_message *message, moe_role show
                              new_text(message->content.data, message->content.size));
     turns->roles[json_array_size(turns->messages)] = message->role;
     return !json_array_append_new(turns->messages, turn) && !message->content.failed &&
-           set_if_present(turn, "reasoning_content", message->reasoning) &&
+           set_if_present(turn, "reasoning_content", reasoning_of(message)) &&
            set_if_present(turn, "name", message->name) &&
            set_if_present(turn, "tool_call_id", message->call_id) &&
            set_calls(turns, turn, message);
@@ -128,8 +169,13 @@ int moe_conversation_turns(const moe_conversation *conversation, bool late_syste
         ok = add_merged_turn(turns, messages, leading);
 
     for (size_t i = leading; ok && i < count; i++) {
-        const bool recast = late_system_as_user && messages[i].role == MOE_ROLE_SYSTEM;
-        ok = add_turn(turns, &messages[i], recast ? MOE_ROLE_USER : messages[i].role);
+        const moe_message *message = &messages[i];
+        const bool is_system = message->role == MOE_ROLE_SYSTEM;
+        /* As a user's turn it would be a new, empty question. */
+        if (is_system && !message->content.failed && is_blank(content_of(message)))
+            continue;
+        ok = add_turn(turns, message,
+                      is_system && late_system_as_user ? MOE_ROLE_USER : message->role);
     }
     if (turns->argument_values > MOE_MAX_ARGUMENT_VALUES)
         return moe_fail(err, MOE_E_INVALID,

@@ -61,7 +61,7 @@ typedef struct moe_turns {
 
 /*
  * Leading system messages become one turn. Later ones stay in place, as users' turns if
- * `late_system_as_user`. Free the result on failure too.
+ * `late_system_as_user`, unless they are blank. Free the result on failure too.
  */
 int moe_conversation_turns(const moe_conversation *conversation, bool late_system_as_user,
                            moe_turns *turns, moe_error *err);
