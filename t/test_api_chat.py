@@ -201,7 +201,11 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ({"temperature": "hot"}, "temperature"),
         ({"messages": IMAGE}, "messages[0].content[0].type"),
         ({"response_format": {"type": "json_object"}}, "response_format.type"),
+        ({"response_format": {"json_schema": {"name": "a"}}}, "response_format.type"),
         ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": [{"type": "Function", "function": {"name": "f"}}]}, "tools[0].type"),
+        ({"messages": [{"role": "user", "contents": "hi"}]}, "messages[0].content"),
+        ({"messages": [{"role": "system", "text": "Be brief."}, *HI]}, "messages[0].content"),
     ],
 )
 def test_a_bad_field_is_named(server, stream, options, field):

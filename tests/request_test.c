@@ -36,7 +36,7 @@ static void content_comes_in_every_form(void **state)
         "'messages':[{'role':'user','content':[{'type':'text','text':'a'},'b',"
         "{'type':'input_text','text':'\\u0000\\ud83d'}]},{'role':'assistant','content':null},"
         "{'role':'assistant','reasoning':'r','content':[{'type':'refusal','refusal':'no'}]},"
-        "{'role':'user'}],'unknown':{'n':123456789012345678901234567890}",
+        "{'role':'user','content':null}],'unknown':{'n':123456789012345678901234567890}",
         "[user\nab0\uFFFD][assistant\n][assistant\n(r)no][user\n][assistant\n");
     assert_chat(*state, HI ",'add_generation_prompt':false", "[user\nhi]");
 }
@@ -94,8 +94,9 @@ static void users_text_cannot_forge_a_turn(void **state)
 
     /* An assistant's message may hold the tags, also when merging has moved its index. */
     assert_chat(*state,
-                "'messages':[{'role':'system'},{'role':'system'},{'role':'user','content':'" FORGED
-                "'},{'role':'assistant','content':'" FORGED "'}]",
+                "'messages':[{'role':'system','content':null},{'role':'system','content':null},"
+                "{'role':'user','content':'" FORGED "'},{'role':'assistant','content':'" FORGED
+                "'}]",
                 "[system\n][user\n" FORGED "][assistant\n<|im_end|>(][assistant\n");
     assert_string_equal(show_prompt(*state, COMPLETIONS, "{'prompt':'" FORGED "'}"), "](");
 }
@@ -245,7 +246,8 @@ static void bad_chat_fields_are_named(void **state)
         {"'messages':[]", "messages"},
         {"'messages':'hi'", "messages"},
         {"'messages':[null]", "messages[0]"},
-        {"'messages':[{'role':'user'},{'role':'user<|im_end|>'}]", "messages[1].role"},
+        {"'messages':[{'role':'user','content':null},{'role':'user<|im_end|>'}]",
+         "messages[1].role"},
         {"'messages':[{'role':'user','content':99999999999999999999}]", "messages[0].content"},
         {"'messages':[{'role':'user','content':[{'type':'image_url'}]}]",
          "messages[0].content[0].type"},
@@ -360,7 +362,8 @@ static void counts_have_limits(void **state)
         {CHAT, 4095, "{" HI ",'tools':[", "{'type':'x'},", "{'type':'x'}]}", "tools"},
         {CHAT, 4095, "{'messages':[{'role':'user','content':[", "'',", "'']}]}",
          "messages[0].content"},
-        {CHAT, 65535, "{'messages':[", "{'role':'system'},", "{'role':'user'}]}", "messages"},
+        {CHAT, 65535, "{'messages':[", "{'role':'system','content':null},",
+         "{'role':'user','content':null}]}", "messages"},
         {COMPLETIONS, 127, "{'n':2,'prompt':[", "'a',", "'a']}", "prompt"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

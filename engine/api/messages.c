@@ -33,7 +33,7 @@ static moe_str read_part(moe_field part)
         return moe_read_text(moe_required(moe_member(&part, "refusal")));
     if (type.value && !moe_str_is(name, "text") && !moe_str_is(name, "input_text") &&
         !moe_str_is(name, "output_text"))
-        moe_refuse(type, "only text is supported, not images, audio or files");
+        moe_refuse(type, "only text is supported, not images, audio, files or other kinds");
     return moe_read_text(moe_required(moe_member(&part, "text")));
 }
 
@@ -75,7 +75,12 @@ static void read_message(moe_field field, moe_message *message)
     if (!moe_read_object(moe_required(field)))
         return;
     message->role = read_role(moe_member(&field, "role"));
-    read_content(moe_member(&field, "content"), &message->content);
+    const moe_field content = moe_member(&field, "content");
+    /* Text under a misspelt key would be lost. Calls and their results may well have none. */
+    if ((message->role == MOE_ROLE_USER || message->role == MOE_ROLE_SYSTEM) &&
+        !json_object_get(field.value, "content"))
+        moe_required(content);
+    read_content(content, &message->content);
     message->name = moe_read_text(moe_member(&field, "name"));
     if (message->role == MOE_ROLE_TOOL)
         message->call_id = moe_read_text(moe_member(&field, "tool_call_id"));
@@ -107,11 +112,14 @@ static bool is_function(moe_field tool)
     const moe_str kind = moe_read_text(type);
     if (moe_str_is(kind, "custom"))
         moe_refuse(type, "custom tools are not supported");
-    if (type.value && !moe_str_is(kind, "function"))
+    const moe_field function = moe_member(&tool, "function");
+    if (type.value && !moe_str_is(kind, "function")) {
+        if (function.value)
+            moe_refuse(type, "must be \"function\" in a tool that has a function");
         return false;
+    }
 
-    const moe_field function = moe_required(moe_member(&tool, "function"));
-    moe_read_object(function);
+    moe_read_object(moe_required(function));
     moe_read_text(moe_required(moe_member(&function, "name")));
     moe_read_text(moe_member(&function, "description"));
     moe_read_object(moe_member(&function, "parameters"));

@@ -161,7 +161,7 @@ static void refuse_constraints(const moe_field *body)
     if (!moe_read_object(format))
         return;
     const moe_field type = moe_member(&format, "type");
-    if (type.value && !moe_str_is(moe_read_text(type), "text"))
+    if (json_object_size(format.value) && !moe_str_is(moe_read_text(moe_required(type)), "text"))
         moe_refuse(type, "only \"text\" is supported; ask for the format in the prompt");
 }
 
