@@ -40,6 +40,11 @@ def _quoted(value: Path) -> str:
     return '"' + str(value.resolve()).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+def _located(program: str) -> str:
+    found = shutil.which(program) or shutil.which(program, path="/usr/sbin")
+    return str(Path(found).absolute()) if found else program
+
+
 def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
     def launch(setup: Setup, port: int, prefix: Path) -> list[str]:
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -67,8 +72,7 @@ def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
                 }}
             }}
         """)
-        program = shutil.which(nginx) or shutil.which(nginx, path="/usr/sbin") or nginx
-        return [program, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr"]
+        return [_located(nginx), "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr"]
 
     return launch
 
@@ -77,7 +81,7 @@ def peer_launcher(program: str, flags: list[str]) -> Launcher:
     def launch(setup: Setup, port: int, _prefix: Path) -> list[str]:
         shared = f"--host {HOST} --port {port} -t {setup.threads} -tb {setup.threads}"
         shared += f" -np {setup.streams} -c {setup.context}"
-        return [program, "-m", str(setup.model), *shared.split(), *flags]
+        return [_located(program), "-m", str(setup.model.resolve()), *shared.split(), *flags]
 
     return launch
 
@@ -128,7 +132,12 @@ def running(launch: Launcher, setup: Setup) -> Iterator[int]:
         command = launch(setup, port, prefix)
         with (prefix / "log").open("wb") as log:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                cwd=prefix,  # a peer may write its own log there
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         try:
             _wait_until_healthy(process, port)
