@@ -92,13 +92,15 @@ void jj_dict_set(jj_context *ctx, jj_value *dict, jj_value key, jj_value value)
         *held = value;
         return;
     }
-    if (!dict->object || dict->object->used == dict->object->capacity) {
-        jj_value larger = jj_dict(ctx, 2 * dict->size + 4);
-        for (size_t i = 0; i < dict->size; i++)
-            add_pair(ctx, &larger, dict->items[2 * i], dict->items[2 * i + 1]);
-        *dict = jj_derived(larger, *dict);
+    if (dict->object && dict->object->used < dict->object->capacity) {
+        add_pair(ctx, dict, key, value);
+        return;
     }
-    add_pair(ctx, dict, key, value);
+    jj_value larger = jj_dict(ctx, 2 * dict->size + 4);
+    for (size_t i = 0; i < dict->size; i++)
+        add_pair(ctx, &larger, dict->items[2 * i], dict->items[2 * i + 1]);
+    add_pair(ctx, &larger, key, value);
+    *dict = jj_derived(larger, *dict);
 }
 
 jj_value jj_dict_get(jj_context *ctx, jj_value dict, jj_value key)

@@ -172,7 +172,7 @@ static jj_node *parse_with(jj_parser *p)
     jj_node **targets_end = &targets;
     jj_node **values_end = &node->operands;
     while (p->token.kind != JJ_TOKEN_CLOSE) {
-        if (targets)
+        if (targets_end != &targets)
             jj_expect(p, ",");
         targets_end = jj_link(targets_end, jj_parse_tuple(p, parse_target));
         jj_expect(p, "=");
@@ -196,7 +196,7 @@ static jj_node *parse_parameters(jj_parser *p)
     jj_node *first = NULL;
     bool has_default = false;
     for (jj_node **end = &first; !jj_accept(p, ")");) {
-        if (first)
+        if (end != &first)
             jj_expect(p, ",");
         jj_node *parameter = parse_variable(p);
         if (has_default || jj_token_is(&p->token, "=")) {
