@@ -18,7 +18,7 @@ from tools.bench.report import hardware, physical_cores, table
 from tools.bench.servers import BenchError, Launcher, Setup, nginx_launcher, peer_launcher, running
 from tools.bench.workloads import WORKLOADS, Rates, Workload, warm_up
 
-PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 512"
+PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024 --ctx-checkpoints 0 -cram 0"
 CONTEXT_MARGIN = 256
 
 
