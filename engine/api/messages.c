@@ -161,8 +161,7 @@ static const json_t *read_variables(moe_field field)
     const char *name;
     size_t size;
     json_t *value;
-    json_object_keylen_foreach((json_t *)field.value, name, size, value)
-    {
+    json_object_keylen_foreach ((json_t *)field.value, name, size, value) {
         if (strlen(name) != size)
             moe_refuse(field, "a name may not hold a NUL");
         else if (moe_prompt_reserves(name) && !json_is_null(value))

@@ -109,8 +109,7 @@ static void read_bias_object(moe_field object, int vocab, moe_bias *biases)
     const char *key;
     size_t size;
     json_t *value;
-    json_object_keylen_foreach((json_t *)object.value, key, size, value)
-    {
+    json_object_keylen_foreach ((json_t *)object.value, key, size, value) {
         const bool is_number = size && size < 10 && strspn(key, "0123456789") == size;
         const long token = is_number ? strtol(key, NULL, 10) : -1;
         if (token < 0 || token >= vocab) {

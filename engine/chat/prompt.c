@@ -43,8 +43,7 @@ static void define_choices(variables *list, const moe_conversation *conversation
 
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)conversation->variables, name, value)
-    {
+    json_object_foreach ((json_t *)conversation->variables, name, value) {
         if (!json_is_null(value))
             define(list, name, value, MOE_FROM_REQUEST);
     }

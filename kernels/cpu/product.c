@@ -46,8 +46,12 @@ int moe_multiply_panel(const moe_cpu *cpu, float *out, const moe_matrix *matrix,
                        const uint8_t *next, const void *const *in, int tokens)
 {
     const moe_dsp *dsp = &cpu->dsp;
-    const moe_panel panel = {moe_matrix_row(matrix, row), matrix->stride,
-                             imin(MOE_PANEL, matrix->rows - row), matrix->cols, next, dsp->streams};
+    const moe_panel panel = {moe_matrix_row(matrix, row),
+                             matrix->stride,
+                             imin(MOE_PANEL, matrix->rows - row),
+                             matrix->cols,
+                             next,
+                             dsp->streams};
     (tokens <= dsp->dot_tokens ? dsp->dot : dsp->tile)[matrix->type](out, &panel, in, tokens);
     if (matrix->scale != 1)
         dsp->scale(out, out, matrix->scale, NULL, tokens * MOE_PANEL);
