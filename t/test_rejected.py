@@ -1,9 +1,11 @@
 """What `nginx -t` refuses, and what it says."""
 
 import pytest
+from gguf import GGMLQuantizationType as Type
 
 from t.harness import configuration, serving
 from t.jobs import HELLO, answer
+from tests.files.samples import Stored, make_folder, make_gguf
 from tests.models.standin import write_gguf
 
 
@@ -89,6 +91,23 @@ def test_a_bad_model_file(nginx, standin, tmp_path, damage, cause):
     said = refusal(nginx, configuration(f"location / {{ moe_pass {path}; }}"))
     assert str(path) in said
     assert cause in said.replace(str(path), "")
+
+
+def test_a_missing_shard(nginx, tmp_path):
+    folder = make_folder(tmp_path / "model", shards=2)
+    shard = folder / "model-00002-of-00002.safetensors"
+    shard.unlink()
+    said = refusal(nginx, configuration(f"location / {{ moe_pass {folder}; }}"))
+    assert f"{shard}: a shard that the index lists: cannot open it: No such file" in said
+
+
+def test_an_unknown_tensor_type(nginx, tmp_path):
+    name = "blk.1.attn_output.weight"
+    path = make_gguf(tmp_path / "model.gguf", tensors={name: Stored.zeros(64, 128, Type.IQ4_NL)})
+    said = refusal(nginx, configuration(f"location / {{ moe_pass {path}; }}"))
+    assert str(path) in said
+    assert name in said
+    assert "IQ4_NL" in said
 
 
 def test_a_template_that_does_not_parse(nginx, standin, tmp_path):
