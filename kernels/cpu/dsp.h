@@ -10,7 +10,7 @@
 #include "kernels/cpu/cpu.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define unrolled_for(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
 static inline int imin(int a, int b)
 {

@@ -9,8 +9,7 @@ ALWAYS_INLINE void add_signed_group(moe_type type, int tokens, vec *sums, const 
     /* The instruction wants one unsigned operand, so the inputs take the weights' signs. */
     const __m256i weights = group_values(type, data, group), magnitudes = _mm256_abs_epi8(weights);
     const vec scale = spread_half(signed_scale(type, data, group));
-    UNROLL
-    for (int t = 0; t < tokens; t++) {
+    unrolled_for (int t = 0; t < tokens; t++) {
         const __m256i inputs = _mm256_sign_epi8(load32(in[t]->q + group * 32), weights);
         const __m256i sum =
             _mm256_madd_epi16(_mm256_maddubs_epi16(magnitudes, inputs), _mm256_set1_epi16(1));
@@ -21,8 +20,7 @@ ALWAYS_INLINE void add_signed_group(moe_type type, int tokens, vec *sums, const 
 ALWAYS_INLINE void add_signed(moe_type type, int tokens, vec *sums, const uint8_t *data,
                               const moe_input_chunk *const *in, int groups)
 {
-    UNROLL
-    for (int group = 0; group < 8; group++)
+    unrolled_for (int group = 0; group < 8; group++)
         if (group < groups)
             add_signed_group(type, tokens, sums, data, in, group);
 }
@@ -43,17 +41,14 @@ ALWAYS_INLINE void add_stepped(moe_type type, int tokens, vec *sums, const uint8
     const chunk_scales scales = scales_of(type, data);
     const __m256i words = scale_words(kind_of(type), scales.steps);
     __m256i totals[MOE_DOT_TOKENS];
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         totals[t] = _mm256_setzero_si256();
 
-    UNROLL
-    for (int group = 0; group < 8; group++) {
+    unrolled_for (int group = 0; group < 8; group++) {
         const __m256i weights = group_values(type, data, group);
         const __m256i step =
             _mm256_shuffle_epi8(words, _mm256_set1_epi16((short)(0x100 + 0x202 * group)));
-        UNROLL
-        for (int t = 0; t < tokens; t++) {
+        unrolled_for (int t = 0; t < tokens; t++) {
             const __m256i pairs = _mm256_maddubs_epi16(weights, load32(in[t]->q + group * 32));
             totals[t] = _mm256_add_epi32(totals[t], _mm256_madd_epi16(pairs, step));
             /* Keeps the compiler from postponing the sums, which spills their terms. */
@@ -61,8 +56,7 @@ ALWAYS_INLINE void add_stepped(moe_type type, int tokens, vec *sums, const uint8
         }
     }
 
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         sums[t] +=
             _mm256_fmsub_ps(_mm256_cvtepi32_ps(totals[t]), scales.scale * vec_of(in[t]->scale[0]),
                             offset_term(kind_of(type), scales, in[t]));

@@ -31,8 +31,7 @@ ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *p
         const uint8_t *data = panel->data + row * panel->stride;
         const moe_input_chunk *in[MOE_DOT_TOKENS];
         vec sums[MOE_DOT_TOKENS];
-        UNROLL
-        for (int t = 0; t < tokens; t++) {
+        unrolled_for (int t = 0; t < tokens; t++) {
             in[t] = inputs[t];
             sums[t] = vec_of(0);
         }
@@ -43,16 +42,14 @@ ALWAYS_INLINE void dot(moe_type type, int tokens, float *out, const moe_panel *p
                 add_signed(type, tokens, sums, data, in, 8);
             else
                 add_stepped(type, tokens, sums, data, in);
-            UNROLL
-            for (int t = 0; t < tokens; t++)
+            unrolled_for (int t = 0; t < tokens; t++)
                 in[t]++;
         }
         if (kind_of(type) == KIND_SIGNED && rest) {
             ahead_stream(&cursor, chunk_bytes(type));
             add_signed(type, tokens, sums, data, in, rest);
         }
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             out[t * MOE_PANEL + row] = vec_sum(sums[t]);
     }
 }

@@ -17,12 +17,10 @@ ALWAYS_INLINE __m256i added(__m256i a, __m256i b)
 ALWAYS_INLINE __m256i reduce8(const __m256i *x, combine_fn *combine)
 {
     __m256i twos[4], fours[2];
-    UNROLL
-    for (int i = 0; i < 4; i++)
+    unrolled_for (int i = 0; i < 4; i++)
         twos[i] = combine(_mm256_unpacklo_epi32(x[2 * i], x[2 * i + 1]),
                           _mm256_unpackhi_epi32(x[2 * i], x[2 * i + 1]));
-    UNROLL
-    for (int i = 0; i < 2; i++)
+    unrolled_for (int i = 0; i < 2; i++)
         fours[i] = combine(_mm256_unpacklo_epi64(twos[2 * i], twos[2 * i + 1]),
                            _mm256_unpackhi_epi64(twos[2 * i], twos[2 * i + 1]));
     return combine(_mm256_permute2x128_si256(fours[0], fours[1], 0x20),
@@ -33,11 +31,9 @@ ALWAYS_INLINE __m256i reduce8(const __m256i *x, combine_fn *combine)
 static vec group_peaks(const float *in, moe_input_form form)
 {
     __m256i peaks[8];
-    UNROLL
-    for (int group = 0; group < 8; group++) {
+    unrolled_for (int group = 0; group < 8; group++) {
         peaks[group] = _mm256_setzero_si256();
-        UNROLL
-        for (int j = 0; j < 32; j += 8) {
+        unrolled_for (int j = 0; j < 32; j += 8) {
             const __m256i bits = _mm256_castps_si256(vec_load(in + group * 32 + j));
             peaks[group] = larger(peaks[group], bits & _mm256_set1_epi32(0x7fffffff));
         }
@@ -59,11 +55,9 @@ static void quantize_chunk(moe_input_chunk *out, const float *in, moe_input_form
               vec_if_less(vec_of(MOE_SMALLEST_PEAK), peaks, vec_of(127) / peaks, vec_of(0)));
 
     __m256i halves[16];
-    UNROLL
-    for (int group = 0; group < 8; group++) {
+    unrolled_for (int group = 0; group < 8; group++) {
         __m256i q[4];
-        UNROLL
-        for (int j = 0; j < 4; j++)
+        unrolled_for (int j = 0; j < 4; j++)
             q[j] = _mm256_cvtps_epi32(vec_load(in + group * 32 + j * 8) * vec_of(inverses[group]));
         halves[2 * group] = added(q[0], q[1]);
         halves[2 * group + 1] = added(q[2], q[3]);

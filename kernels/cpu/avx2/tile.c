@@ -6,8 +6,7 @@
 
 ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups)
 {
-    UNROLL
-    for (int group = 0; group < 8; group++)
+    unrolled_for (int group = 0; group < 8; group++)
         _mm256_store_si256((__m256i *)words + group,
                            group_values(type, data, imin(group, groups - 1)));
 }
@@ -24,15 +23,12 @@ ALWAYS_INLINE __m256i widen_pairs(__m256i pairs)
 ALWAYS_INLINE void sum_words(weight_kind kind, int tokens, __m256i (*sums)[2], const float *words,
                              const moe_input_chunk *const *in, int first, int count)
 {
-    UNROLL
-    for (int i = 0; i < count; i++) {
+    unrolled_for (int i = 0; i < count; i++) {
         const float *word = words + (first + i) * MOE_PANEL;
         const __m256i weights[2] = {load32(word), load32(word + LANES)};
-        UNROLL
-        for (int t = 0; t < tokens; t++) {
+        unrolled_for (int t = 0; t < tokens; t++) {
             const __m256i inputs = _mm256_set1_epi32(input_word(in[t], first + i));
-            UNROLL
-            for (int j = 0; j < 2; j++) {
+            unrolled_for (int j = 0; j < 2; j++) {
                 if (kind == KIND_SIGNED) {
                     const __m256i sum = widen_pairs(_mm256_maddubs_epi16(
                         _mm256_abs_epi8(weights[j]), _mm256_sign_epi8(inputs, weights[j])));
@@ -62,10 +58,8 @@ ALWAYS_INLINE void add_part(weight_kind kind, int tokens, float *out, const floa
     }
 
     const float *scales = words + (VALUE_WORDS + part) * MOE_PANEL;
-    UNROLL
-    for (int t = 0; t < tokens; t++) {
-        UNROLL
-        for (int j = 0; j < 2; j++) {
+    unrolled_for (int t = 0; t < tokens; t++) {
+        unrolled_for (int j = 0; j < 2; j++) {
             const __m256i sum = kind == KIND_SIGNED ? sums[t][j]
                                                     : _mm256_add_epi32(widen_pairs(sums[t][j]),
                                                                        widen_pairs(later[t][j]));
@@ -88,8 +82,7 @@ ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_
     ahead cursor = slice->cursor;
     for (int index = 0; 8 * index < slice->groups; index++) {
         const moe_input_chunk *in[TILE_TOKENS];
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             in[t] = (const moe_input_chunk *)inputs[t] + slice->first_chunk + index;
 
         const int groups = imin(8, slice->groups - 8 * index);

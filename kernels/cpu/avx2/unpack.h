@@ -95,8 +95,7 @@ ALWAYS_INLINE moe_half signed_scale(moe_type type, const uint8_t *chunk, int gro
 ALWAYS_INLINE __m256 signed_scales(moe_type type, const uint8_t *chunk, int groups)
 {
     __m128i halves = _mm_setzero_si128();
-    UNROLL
-    for (int group = 0; group < 8; group++) {
+    unrolled_for (int group = 0; group < 8; group++) {
         const __m128i lane =
             _mm_cmpeq_epi16(_mm_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7), _mm_set1_epi16((short)group));
         if (group < groups)

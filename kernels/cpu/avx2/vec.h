@@ -95,11 +95,9 @@ ALWAYS_INLINE void transpose_quads(float *out, size_t stride, const vec *x)
 /* Transposes a square of LANES by LANES 32-bit words. */
 ALWAYS_INLINE void vec_transpose(float *out, size_t out_stride, const float *in, size_t in_stride)
 {
-    UNROLL
-    for (int col = 0; col < LANES; col += 4) {
+    unrolled_for (int col = 0; col < LANES; col += 4) {
         vec x[4];
-        UNROLL
-        for (int row = 0; row < 4; row++)
+        unrolled_for (int row = 0; row < 4; row++)
             x[row] =
                 _mm256_loadu2_m128(in + (row + 4) * in_stride + col, in + row * in_stride + col);
         transpose_quads(out + col * out_stride, out_stride, x);

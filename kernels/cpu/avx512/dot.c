@@ -15,17 +15,14 @@ ALWAYS_INLINE void add_signed(moe_type type, int tokens, vec *sums, const uint8_
 {
     const __m256 scales = signed_scales(type, data, groups);
     __m512i weights[4];
-    UNROLL
-    for (int pair = 0; pair < 4; pair++)
+    unrolled_for (int pair = 0; pair < 4; pair++)
         weights[pair] = pair_values(type, data, pair, groups);
 
-    UNROLL
-    for (int t = 0; t < tokens; t++) {
+    unrolled_for (int t = 0; t < tokens; t++) {
         const vec factors = _mm512_castps256_ps512(scales * _mm256_load_ps(in[t]->scale));
         vec sum =
             _mm512_zextps256_ps512(scales * _mm256_set1_ps(-128) * _mm256_load_ps(in[t]->sum));
-        UNROLL
-        for (int pair = 0; pair < 4; pair++) {
+        unrolled_for (int pair = 0; pair < 4; pair++) {
             const __m512i products =
                 add_products(_mm512_setzero_si512(), weights[pair], load_inputs(in[t], pair));
             const __m512i groups_of_lanes = halves_of(2 * pair, 2 * pair + 1);
@@ -61,24 +58,20 @@ ALWAYS_INLINE void add_stepped(moe_type type, int tokens, vec *sums, const uint8
     const __m512i words = _mm512_broadcast_i32x4(
         kind == KIND_OFFSET ? _mm_cvtepu8_epi16(scales.steps) : scales.steps);
     __m512i totals[MOE_DOT_TOKENS];
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         totals[t] = _mm512_setzero_si512();
 
-    UNROLL
-    for (int pair = 0; pair < 4; pair++) {
+    unrolled_for (int pair = 0; pair < 4; pair++) {
         const __m512i weights = pair_values(type, data, pair, 8),
                       steps = pair_steps(kind, words, pair);
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             __asm__("vpdpwssd %2, %1, %0"
                     : "+v"(totals[t])
                     : "v"(_mm512_maddubs_epi16(weights, load_inputs(in[t], pair))), "v"(steps));
     }
 
     const vec scale = _mm512_broadcastss_ps(_mm256_castps256_ps128(scales.scale));
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         sums[t] += _mm512_fmsub_ps(_mm512_cvtepi32_ps(totals[t]), scale * vec_of(in[t]->scale[0]),
                                    _mm512_zextps256_ps512(offset_term(kind, scales, in[t])));
 }

@@ -71,14 +71,11 @@ ALWAYS_INLINE vec load_halves(const float *low, const float *high)
 
 ALWAYS_INLINE void vec_transpose(float *out, size_t out_stride, const float *in, size_t in_stride)
 {
-    UNROLL
-    for (int col = 0; col < LANES; col += 8) {
+    unrolled_for (int col = 0; col < LANES; col += 8) {
         vec quads[2][4];
-        UNROLL
-        for (int half = 0; half < 2; half++) {
+        unrolled_for (int half = 0; half < 2; half++) {
             vec x[4];
-            UNROLL
-            for (int i = 0; i < 4; i++) {
+            unrolled_for (int i = 0; i < 4; i++) {
                 const float *row = in + (8 * half + i) * in_stride + col;
                 x[i] = load_halves(row, row + 4 * in_stride);
             }
@@ -91,8 +88,7 @@ ALWAYS_INLINE void vec_transpose(float *out, size_t out_stride, const float *in,
             quads[half][2] = _mm512_shuffle_ps(high01, high23, 0x44);
             quads[half][3] = _mm512_shuffle_ps(high01, high23, 0xee);
         }
-        UNROLL
-        for (int i = 0; i < 4; i++) {
+        unrolled_for (int i = 0; i < 4; i++) {
             float *to = out + (col + i) * out_stride;
             vec_store(to, _mm512_shuffle_f32x4(quads[0][i], quads[1][i], 0x88));
             vec_store(to + 4 * out_stride, _mm512_shuffle_f32x4(quads[0][i], quads[1][i], 0xdd));

@@ -20,8 +20,7 @@ static void widen(float *out, const moe_kv_plane *plane, const moe_attend *block
     if (plane->type == MOE_F16) {
         for (int i = 0; i < count; i += 32) {
             __builtin_prefetch(next + 2 * i, 0, 2);
-            UNROLL
-            for (int j = 0; j < 32; j += LANES)
+            unrolled_for (int j = 0; j < 32; j += LANES)
                 vec_store(out + i + j, vec_load_typed(MOE_F16, in, i + j));
         }
     } else {
@@ -29,8 +28,7 @@ static void widen(float *out, const moe_kv_plane *plane, const moe_attend *block
         for (int i = 0; i < count / 32; i++) {
             __builtin_prefetch(next + i * sizeof(*blocks), 0, 2);
             const vec factor = vec_of_half(blocks[i].scale);
-            UNROLL
-            for (int j = 0; j < 32; j += LANES)
+            unrolled_for (int j = 0; j < 32; j += LANES)
                 vec_store(out + i * 32 + j, factor * vec_load_int8(blocks[i].q + j));
         }
     }
@@ -72,14 +70,12 @@ static void score_strip(const query_strip *s, const float *keys, int size)
     for (int key = 0; key < KEYS; key += VEC_PAIRS) {
         vec sums[VEC_PAIRS][2];
         const float *rows[VEC_PAIRS];
-        UNROLL
-        for (int m = 0; m < VEC_PAIRS; m++) {
+        unrolled_for (int m = 0; m < VEC_PAIRS; m++) {
             sums[m][0] = sums[m][1] = vec_of(0);
             rows[m] = keys + (key + m) * size;
         }
         multiply_pairs(sums, VEC_PAIRS, rows, 1, s->queries, PAIR, size);
-        UNROLL
-        for (int m = 0; m < VEC_PAIRS; m++)
+        unrolled_for (int m = 0; m < VEC_PAIRS; m++)
             store_pair(s->weights + (key + m) * PAIR, sums[m]);
     }
 }
@@ -111,16 +107,13 @@ static void gather_strip(const query_strip *s, const float *values, int size)
     for (int i = 0; i < size; i += VEC_PAIRS) {
         vec sums[VEC_PAIRS][2];
         const float *columns[VEC_PAIRS];
-        UNROLL
-        for (int m = 0; m < VEC_PAIRS; m++) {
-            UNROLL
-            for (int j = 0; j < 2; j++)
+        unrolled_for (int m = 0; m < VEC_PAIRS; m++) {
+            unrolled_for (int j = 0; j < 2; j++)
                 sums[m][j] = vec_load(s->out + (i + m) * PAIR + j * LANES) * s->shrink[j];
             columns[m] = values + i + m;
         }
         multiply_pairs(sums, VEC_PAIRS, columns, size, s->weights, PAIR, KEYS);
-        UNROLL
-        for (int m = 0; m < VEC_PAIRS; m++)
+        unrolled_for (int m = 0; m < VEC_PAIRS; m++)
             store_pair(s->out + (i + m) * PAIR, sums[m]);
     }
 }
@@ -163,20 +156,16 @@ static void score_rows(float (*scores)[KEYS], const float *queries, const float 
 {
     for (int key = 0; key < KEYS; key += 4) {
         vec sums[SCORED][4];
-        UNROLL
-        for (int m = 0; m < SCORED; m++)
+        unrolled_for (int m = 0; m < SCORED; m++)
             sums[m][0] = sums[m][1] = sums[m][2] = sums[m][3] = vec_of(0);
         for (int i = 0; i < size; i += LANES) {
-            UNROLL
-            for (int j = 0; j < 4; j++) {
+            unrolled_for (int j = 0; j < 4; j++) {
                 const vec k = vec_load(keys + (key + j) * size + i);
-                UNROLL
-                for (int m = 0; m < SCORED; m++)
+                unrolled_for (int m = 0; m < SCORED; m++)
                     sums[m][j] = vec_fma(vec_load(queries + m * size + i), k, sums[m][j]);
             }
         }
-        UNROLL
-        for (int m = 0; m < SCORED; m++)
+        unrolled_for (int m = 0; m < SCORED; m++)
             vec_sum4(&scores[m][key], sums[m]);
     }
 }
@@ -209,14 +198,11 @@ static void gather_rows(float *out, float (*weights)[KEYS], const float *shrink,
     const float *const rows[4] = {weights[0], weights[1], weights[2], weights[3]};
     for (int i = 0; i < size; i += PAIR) {
         vec sums[4][2];
-        UNROLL
-        for (int m = 0; m < 4; m++)
-            UNROLL
-        for (int j = 0; j < 2; j++)
-            sums[m][j] = vec_load(out + m * size + i + j * LANES) * vec_of(shrink[m]);
+        unrolled_for (int m = 0; m < 4; m++)
+            unrolled_for (int j = 0; j < 2; j++)
+                sums[m][j] = vec_load(out + m * size + i + j * LANES) * vec_of(shrink[m]);
         multiply_pairs(sums, 4, rows, 1, values + i, size, KEYS);
-        UNROLL
-        for (int m = 0; m < 4; m++)
+        unrolled_for (int m = 0; m < 4; m++)
             store_pair(out + m * size + i, sums[m]);
     }
 }

@@ -17,16 +17,14 @@ static void delta_columns(float *strip, const moe_delta *run, int first)
         const float *value = run->values + token * size + first;
         const vec decay = vec_of(run->decay[token]), beta = vec_of(run->beta[token]);
         vec change[2], out[2];
-        UNROLL
-        for (int j = 0; j < 2; j++) {
+        unrolled_for (int j = 0; j < 2; j++) {
             change[j] = beta * (vec_load(value + j * LANES) - decay * recalled[0][j]);
             out[j] = recalled[0][j] = vec_of(0);
         }
         _Pragma("GCC unroll 4") for (int i = 0; i < size; i++)
         {
             const vec k = vec_of(key[i]), q = vec_of(query[i]), next = vec_of(next_key[i]);
-            UNROLL
-            for (int j = 0; j < 2; j++) {
+            unrolled_for (int j = 0; j < 2; j++) {
                 float *cell = strip + i * MOE_STATE_STRIP + j * LANES;
                 const vec updated = vec_fma(k, change[j], decay * vec_load(cell));
                 vec_store(cell, updated);

@@ -13,8 +13,7 @@ ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_pa
                              const void *const *inputs)
 {
     const float *in[MOE_DOT_TOKENS];
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         in[t] = inputs[t];
 
     const int whole = panel->cols / 32 * 32;
@@ -22,23 +21,19 @@ ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_pa
     for (int row = 0; row < panel->rows; row++) {
         const uint8_t *data = panel->data + row * panel->stride;
         vec sums[MOE_DOT_TOKENS][2];
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             sums[t][0] = sums[t][1] = vec_of(0);
 
         for (int i = 0; i < whole; i += 32) {
             ahead_stream(&cursor, 32 * value_bytes(type));
-            UNROLL
-            for (int j = 0; j < 32 / LANES; j++) {
+            unrolled_for (int j = 0; j < 32 / LANES; j++) {
                 const vec weights = vec_load_typed(type, data, i + j * LANES);
-                UNROLL
-                for (int t = 0; t < tokens; t++)
+                unrolled_for (int t = 0; t < tokens; t++)
                     sums[t][j % 2] =
                         vec_fma(weights, vec_load(in[t] + i + j * LANES), sums[t][j % 2]);
             }
         }
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             out[t * MOE_PANEL + row] = vec_sum(sums[t][0] + sums[t][1]);
 
         for (int i = whole; i < panel->cols; i++) {
@@ -77,20 +72,16 @@ ALWAYS_INLINE void multiply_tokens(int tokens, float *out, const float *tile, co
                                    int first, int count)
 {
     const float *rows[VEC_PAIRS];
-    UNROLL
-    for (int t = 0; t < tokens; t++)
+    unrolled_for (int t = 0; t < tokens; t++)
         rows[t] = (const float *)in[t] + first;
 
     for (int base = 0; base < MOE_PANEL; base += PAIR) {
         vec sums[VEC_PAIRS][2];
-        UNROLL
-        for (int t = 0; t < tokens; t++)
-            UNROLL
-        for (int j = 0; j < 2; j++)
-            sums[t][j] = vec_load(out + t * MOE_PANEL + base + j * LANES);
+        unrolled_for (int t = 0; t < tokens; t++)
+            unrolled_for (int j = 0; j < 2; j++)
+                sums[t][j] = vec_load(out + t * MOE_PANEL + base + j * LANES);
         multiply_pairs(sums, tokens, rows, 1, tile + base, MOE_PANEL, count);
-        UNROLL
-        for (int t = 0; t < tokens; t++)
+        unrolled_for (int t = 0; t < tokens; t++)
             store_pair(out + t * MOE_PANEL + base, sums[t]);
     }
 }

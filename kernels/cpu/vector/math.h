@@ -41,8 +41,7 @@ ALWAYS_INLINE void multiply_pairs(vec (*sums)[2], int rows, const float *const *
     _Pragma("GCC unroll 2") for (int k = 0; k < depth; k++, b += b_step)
     {
         const vec low = vec_load(b), high = vec_load(b + LANES);
-        UNROLL
-        for (int m = 0; m < rows; m++) {
+        unrolled_for (int m = 0; m < rows; m++) {
             const vec factor = vec_of(a[m][k * a_step]);
             sums[m][0] = vec_fma(factor, low, sums[m][0]);
             sums[m][1] = vec_fma(factor, high, sums[m][1]);
