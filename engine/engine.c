@@ -177,6 +177,19 @@ void moe_engine_lift_paces(moe_engine *engine)
     pthread_mutex_unlock(&engine->lock);
 }
 
+void moe_engine_spill(moe_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->spilling = true;
+    moe_wake_steps(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void moe_engine_expect_heir(moe_engine *engine)
+{
+    engine->has_heir = true;
+}
+
 int moe_engine_jobs(moe_engine *engine)
 {
     return engine->client_count;

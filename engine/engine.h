@@ -90,6 +90,7 @@ struct moe_engine {
     TAILQ_HEAD(, moe_client) clients; /* by arrival */
     bool news;                        /* for the step thread */
     bool paces_lifted;
+    atomic_bool spilling, has_heir;
     LIST_HEAD(, moe_caller) callers;
     double intake_clock; /* in bytes over weight */
     int opening_medium;  /* the large one among them */

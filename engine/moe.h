@@ -59,6 +59,9 @@ typedef enum {
 
 moe_mlock moe_settings_mlock(const moe_settings *settings);
 
+/* The folder of `cache_path`, or NULL. The engines' user must be able to make folders in it. */
+const char *moe_settings_cache_path(const moe_settings *settings);
+
 /* Keys and their limits. No message quotes the text that it is about, which may be a secret. */
 
 #define MOE_MAX_RATE UINT64_C(1000000000000)
@@ -247,7 +250,7 @@ typedef struct moe_pace {
     double per_second;  /* at which the allowance grows from now on; may be 0 */
 } moe_pace;
 
-#define MOE_MAX_WEIGHT 1000
+#define MOE_GROUP_SIZE 80
 
 /*
  * What a host sends first on a job's socket. `body_size` bytes of JSON follow, and then at any
@@ -264,9 +267,10 @@ typedef struct moe_job {
     double weight;             /* of that share: from 1 / MOE_MAX_WEIGHT to MOE_MAX_WEIGHT */
     moe_pace pace;
     int64_t since_ms; /* when the request began to wait, by CLOCK_MONOTONIC; at first, now */
+    char cache_group[MOE_GROUP_SIZE]; /* any text; only jobs with the same share saved prompts */
 } moe_job;
 
-#define MOE_JOB_VERSION 3
+#define MOE_JOB_VERSION 4
 
 /* Fills `job`, with a fresh response id, key 0, weight 1 and no limit on its pace. */
 void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t body_size);
@@ -353,6 +357,7 @@ typedef struct moe_usage {
     /* From the job's `since_ms`; -1 until it has left the queue, or has a token. */
     int32_t queue_ms, first_token_ms;
     char finish_reason[16]; /* of the first choice, in OpenAI's words; empty until all have ended */
+    char cache_status[32];  /* of the first prompt, as docs/cache.md lists; empty until it starts */
 } moe_usage;
 
 static inline uint64_t moe_charged(const moe_usage *usage)
@@ -381,6 +386,8 @@ typedef struct moe_totals {
     moe_counter prefill_tokens, decode_tokens; /* that went through the model */
     moe_counter prefill_us, decode_us;         /* a step's time is divided by its tokens */
     moe_counter refused;                       /* jobs that found the queue full */
+    moe_counter cache_evictions;               /* saved states dropped for lack of room */
+    moe_counter cache_written;                 /* bytes sent to `cache_path` */
 } moe_totals;
 
 /* What the plan gives one engine, in bytes. */
@@ -389,6 +396,7 @@ typedef struct moe_memory {
     moe_counter ram;         /* reserved beside those */
     moe_counter gpu;         /* over all its cards */
     moe_counter kv;          /* the part of `ram` and `gpu` that is the KV cache */
+    moe_counter cache;       /* the part of `ram` that is for saved prompts */
 } moe_memory;
 
 /* Written by one engine and read by anyone; meant for shared memory. Zero means loading. */
@@ -403,6 +411,7 @@ typedef struct moe_status {
     atomic_int kv_pages_aside;          /* held in RAM beyond those */
     atomic_int kv_page_tokens;
     moe_memory memory;
+    moe_counter cache_ram, cache_disk; /* bytes that saved prompts take now */
 } moe_status;
 
 typedef enum {
@@ -424,6 +433,13 @@ typedef struct moe_host {
     void (*changed)(void *context); /* the state changed, or a job ended */
     moe_status *status;
     moe_totals *totals; /* or NULL */
+
+    /*
+     * A file in memory (memfd_create(), at first empty) for saved prompts, or 0. The engine sizes
+     * it and leaves it open. A later engine that is given the same file has those prompts.
+     */
+    int cache_file;
+    const char *cache_folder; /* this engine's own within `cache_path`; NULL writes nothing */
 } moe_host;
 
 typedef struct moe_engine moe_engine;
@@ -445,10 +461,16 @@ void moe_engine_submit(moe_engine *engine, int socket);
 /* From now on no job is held to its pace, so that the engine can finish. Usage is still told. */
 void moe_engine_lift_paces(moe_engine *engine);
 
+/* From now on it keeps all saved prompts in `cache_file`, in case that it is not let finish. */
+void moe_engine_spill(moe_engine *engine);
+
+/* Says that a later engine will get `cache_file`, so that stopping need not wait for the disk. */
+void moe_engine_expect_heir(moe_engine *engine);
+
 /* Jobs submitted and not yet ended. */
 int moe_engine_jobs(moe_engine *engine);
 
-/* Interrupts loading, ends the remaining jobs with an error, joins the threads, frees all. */
+/* Interrupts loading, ends the remaining jobs with an error, saves prompts, and frees all. */
 void moe_engine_stop(moe_engine *engine);
 
 #endif

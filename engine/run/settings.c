@@ -275,6 +275,38 @@ static int set_backend(moe_settings *settings, words args, int count, moe_error 
     return copy_path(settings->gpu.backend, args[0], err);
 }
 
+static int set_cache_size(moe_settings *settings, words args, int count, moe_error *err)
+{
+    (void)count;
+    settings->cache_chosen = !is(args[0], "auto");
+    if (!settings->cache_chosen || is(args[0], "0"))
+        return 0;
+    return moe_parse_size(args[0], &settings->cache_size, err);
+}
+
+static int set_cache_path(moe_settings *settings, words args, int count, moe_error *err)
+{
+    settings->disk_size = MOE_DEFAULT_DISK_SIZE;
+    if (value_of(args[0], "max_size"))
+        return moe_fail(err, MOE_E_INVALID, "the folder comes first");
+    if (copy_path(settings->cache_path, args[0], err) < 0)
+        return -1;
+    if (count == 1)
+        return 0;
+    const char *value = value_of(args[1], "max_size");
+    if (!value)
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not max_size=SIZE", args[1]);
+    return moe_parse_size(value, &settings->disk_size, err);
+}
+
+static int check_cache(const moe_settings *settings, moe_error *err)
+{
+    if (settings->cache_path[0] && settings->cache_chosen && !settings->cache_size)
+        return moe_fail(err, MOE_E_INVALID,
+                        "\"cache_size 0\" saves no prompts, so there are none for \"cache_path\"");
+    return 0;
+}
+
 static const struct directive {
     const char *name, *syntax;
     int most_args;
@@ -292,6 +324,8 @@ static const struct directive {
     {"tool_grammar", "on|syntax|off", 1, set_tool_grammar},
     {"sampling", "KEY=VALUE...", INT_MAX, set_sampling},
     {"template", "PATH", 1, set_template},
+    {"cache_size", "auto|SIZE", 1, set_cache_size},
+    {"cache_path", "DIR [max_size=SIZE]", 2, set_cache_path},
     {"backend", "PATH", 1, set_backend},
     {"devices", "auto|none|ID...", MOE_MAX_GPUS, moe_set_devices},
     {"engines", "N", 1, moe_set_engines},
@@ -311,7 +345,7 @@ static int find_directive(const char *name)
 
 bool moe_settings_knows(const char *name)
 {
-    static const char *const later[] = {"speculate", "mmproj", "cache_size", "cache_path"};
+    static const char *const later[] = {"speculate", "mmproj"};
     return find_directive(name) >= 0 || find(name, later, COUNT(later)) >= 0;
 }
 
@@ -333,7 +367,7 @@ int moe_settings_set(moe_settings *settings, const char *name, const char *const
 
     moe_settings changed = *settings;
     if (directive->set(&changed, args, n_args, err) < 0 ||
-        moe_check_gpu_settings(&changed, err) < 0)
+        moe_check_gpu_settings(&changed, err) < 0 || check_cache(&changed, err) < 0)
         return moe_fail_within(err, "%s", name);
     changed.given |= 1U << index;
     *settings = changed;
@@ -363,6 +397,11 @@ void moe_settings_free(moe_settings *settings)
 moe_mlock moe_settings_mlock(const moe_settings *settings)
 {
     return settings->mlock;
+}
+
+const char *moe_settings_cache_path(const moe_settings *settings)
+{
+    return settings->cache_path[0] ? settings->cache_path : NULL;
 }
 
 moe_sampling moe_settings_sampling(const moe_settings *settings, const moe_advice *advice)

@@ -26,6 +26,7 @@ typedef enum {
 #define MOE_MAX_QUEUE 10000
 #define MOE_MAX_BATCH 16384
 #define MOE_MAX_THREADS 1024
+#define MOE_DEFAULT_DISK_SIZE ((uint64_t)16 << 30)
 
 /* A card as `devices` names it. */
 typedef struct moe_card_name {
@@ -65,6 +66,10 @@ struct moe_settings {
     moe_tool_grammar tool_grammar;
     moe_sampling sampling; /* NAN, or a top_k of -1, where not set */
     char template_path[PATH_MAX];
+    bool cache_chosen;
+    uint64_t cache_size; /* over all engines, like the next */
+    uint64_t disk_size;
+    char cache_path[PATH_MAX];
     unsigned given; /* a bit for each directive met */
 };
 
