@@ -33,6 +33,10 @@ static moe_usage usage_of(const moe_client *client)
 {
     moe_usage usage = moe_exchange_usage(client->exchange);
     usage.computed_tokens = (uint32_t)client->request.computed;
+    usage.cached_tokens = (uint32_t)client->request.cached;
+    if (client->started_at > 0)
+        moe_write_cache_status(usage.cache_status, sizeof(usage.cache_status),
+                               &client->request.outcome);
     usage.queue_ms = ms_until(client, client->started_at);
     usage.first_token_ms = ms_until(client, client->first_token_at);
     return usage;

@@ -83,7 +83,9 @@ struct moe_engine {
     moe_thread socket_thread, step_thread, intake_threads[MOE_INTAKE_THREADS];
     atomic_bool stopping; /* set under the lock */
     atomic_int client_count;
-    bool lost; /* the step thread's: its failure is one that a new process may not have */
+    bool lost;           /* the step thread's: its failure is one that a new process may not have */
+    moe_cache_home home; /* the step thread's, like the next */
+    moe_cache_figures counted; /* into the totals */
 
     pthread_mutex_t lock;
     pthread_cond_t intake_work, step_work;
@@ -126,9 +128,18 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err);
 /* The monotonic clock. */
 double moe_now_ms(void);
 
+/* saved.c. All but moe_write_cache_status() are for the step thread. */
+void moe_open_home(moe_engine *engine);
+void moe_close_home(moe_engine *engine);
+moe_digest moe_group_of(const moe_engine *engine, const moe_job *job);
+void moe_save_prompts(moe_engine *engine, moe_cache *cache); /* at the end; `cache` may be NULL */
+void moe_write_cache_status(char *out, size_t size, const moe_cache_outcome *outcome);
+void moe_log_miss(const moe_client *client); /* if it was one */
+
 /* status.c */
 void moe_publish_plan(moe_engine *engine);
 void moe_publish_pages(moe_engine *engine, int held);
+void moe_publish_cache(moe_engine *engine, const moe_cache *cache);
 void moe_publish_work(moe_engine *engine, moe_work work);
 
 /* engine.c. These two call the host, so the lock must not be held. */

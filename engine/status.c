@@ -21,6 +21,8 @@ void moe_publish_plan(moe_engine *engine)
     status->memory.ram_weights = plan->weight_bytes;
     status->memory.ram = plan->bytes / (uint64_t)plan->engine_count;
     status->memory.kv = (uint64_t)pages * plan->quotas.page_bytes;
+    status->memory.cache = plan->quotas.cache_bytes;
+    status->cache_ram = status->cache_disk = 0;
 }
 
 void moe_publish_load(moe_engine *engine)
@@ -40,6 +42,18 @@ void moe_publish_pages(moe_engine *engine, int held)
     const int pages = moe_pages_for(engine->model->plan.quotas.context);
     status->kv_pages_used = held < pages ? held : pages;
     status->kv_pages_aside = held < pages ? 0 : held - pages;
+}
+
+void moe_publish_cache(moe_engine *engine, const moe_cache *cache)
+{
+    if (!cache)
+        return;
+    const moe_cache_figures now = moe_cache_count(cache);
+    engine->host.status->cache_ram = now.ram;
+    engine->host.status->cache_disk = now.disk;
+    engine->host.totals->cache_evictions += now.evictions - engine->counted.evictions;
+    engine->host.totals->cache_written += now.written - engine->counted.written;
+    engine->counted = now;
 }
 
 void moe_publish_work(moe_engine *engine, moe_work work)

@@ -22,6 +22,7 @@ static void on_started(moe_request *request)
     client->ousted = false; /* it has left the queue after all */
     moe_publish_load(client->engine);
     pthread_mutex_unlock(&client->engine->lock);
+    moe_log_miss(client);
 }
 
 static bool on_token(moe_request *request, int task, int choice, const moe_sampled *sampled)
@@ -69,6 +70,7 @@ static void adopt(moe_client *client, moe_scheduler *scheduler)
     client->request.owner = client;
     client->request.key = client->job.key;
     client->request.weight = client->job.weight;
+    client->request.group = moe_group_of(client->engine, &client->job);
     client->stage = MOE_STAGE_RUNNING;
     if (moe_scheduler_add(scheduler, &client->request, &err) < 0)
         moe_client_close(client, &err);
@@ -124,11 +126,14 @@ static void sleep_until(moe_engine *engine, double deadline_ms)
     pthread_mutex_unlock(&engine->lock);
 }
 
-/* A wide step can take many seconds. It is not worth finishing once nobody waits for it. */
+/*
+ * A wide step can take many seconds. Once nobody waits for it, it is worth finishing only for the
+ * cache: a recurrent state would be lost halfway, and a retry would start from far back.
+ */
 static bool step_unwanted(void *argument)
 {
     moe_engine *engine = argument;
-    bool wanted = false;
+    bool wanted = engine->model->plan.quotas.cache_bytes > 0;
     pthread_mutex_lock(&engine->lock);
     for (moe_client *client = moe_first(engine); client && !wanted; client = moe_next(client))
         wanted = client->stage == MOE_STAGE_RUNNING && client->started && !client->gone;
@@ -139,6 +144,8 @@ static bool step_unwanted(void *argument)
 /* Returns when the engine stops, or with an error. */
 static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
 {
+    moe_cache *cache = moe_scheduler_cache(scheduler);
+
     /* Nothing that a step wrote is sent before this check. */
     while (moe_model_check(engine->model, err) == 0) {
         attend_all(engine, scheduler);
@@ -146,10 +153,15 @@ static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *er
             return;
         const int worked = moe_scheduler_step(scheduler, err);
         moe_publish_work(engine, moe_scheduler_work(scheduler));
-        if (worked < 0 && err->kind != MOE_E_UNAVAILABLE)
+        if (worked < 0 && (err->kind != MOE_E_UNAVAILABLE || engine->stopping))
             return;
-        if (!worked)
-            sleep_until(engine, moe_scheduler_deadline(scheduler));
+        if (cache && engine->spilling && engine->host.cache_file)
+            moe_cache_spill(cache);
+        moe_publish_cache(engine, cache);
+        if (worked)
+            continue;
+        moe_publish_pages(engine, moe_scheduler_pages(scheduler));
+        sleep_until(engine, moe_scheduler_deadline(scheduler));
     }
 }
 
@@ -181,9 +193,11 @@ void *moe_run_steps(void *argument)
     moe_forward *forward = moe_load(engine, &err);
     moe_scheduler *scheduler = NULL;
 
-    if (forward)
-        scheduler =
-            moe_scheduler_new(&model->plan.quotas, forward, model->service.vocab, moe_now_ms, &err);
+    if (forward) {
+        moe_open_home(engine);
+        scheduler = moe_scheduler_new(&model->plan.quotas, forward, model->service.vocab,
+                                      &engine->home, moe_now_ms, &err);
+    }
     if (scheduler) {
         moe_log(engine, MOE_LOG_NOTICE, "ready after %.1f s", (moe_now_ms() - began) / 1e3);
         engine->host.status->state = MOE_STATE_READY;
@@ -191,6 +205,8 @@ void *moe_run_steps(void *argument)
         moe_forward_watch(forward, step_unwanted, engine);
         generate(engine, scheduler, &err);
         engine->lost = moe_forward_is_lost(forward);
+        if (engine->stopping && moe_model_check(model, &(moe_error){0}) == 0)
+            moe_save_prompts(engine, moe_scheduler_cache(scheduler));
     }
 
     /* The jobs hear of it first, since closing a failed card can take long. */
@@ -198,6 +214,7 @@ void *moe_run_steps(void *argument)
     moe_publish_pages(engine, 0);
     if (!engine->stopping)
         fail_engine(engine, &err);
+    moe_close_home(engine);
     if (forward)
         moe_forward_free(forward);
     return NULL;

@@ -75,7 +75,7 @@ typedef struct moe_deltanet {
     const float *conv;            /* [tap][channel]; the last tap is the current token */
     const float *decay, *dt_bias; /* [value_head]; decay is -exp(A_log) */
     const float *gain;            /* [head_size] */
-    float *states;                /* [slot][moe_deltanet_state()], in the device's own layout */
+    float *states;                /* [slot][moe_deltanet_state()] */
     const float *mixed;           /* [token][channel]: all queries, all keys, all values */
     const float *gates;           /* [token][value_head][head_size] */
     const float *alpha, *beta;    /* [token][value_head] */
@@ -87,7 +87,12 @@ static inline size_t moe_deltanet_channels(int key_heads, int value_heads, int h
     return (2 * (size_t)key_heads + (size_t)value_heads) * (size_t)head_size;
 }
 
-/* Floats in one sequence's state of one layer: a matrix a head, and the convolution's history. */
+#define MOE_STATE_STRIP 32
+
+/*
+ * Floats in one sequence's state of one layer: each head's [value / MOE_STATE_STRIP][key]
+ * [MOE_STATE_STRIP], then the convolution's history. States are saved, so all devices agree on it.
+ */
 static inline size_t moe_deltanet_state(int key_heads, int value_heads, int head_size, int taps)
 {
     return (size_t)value_heads * (size_t)head_size * (size_t)head_size +

@@ -302,7 +302,7 @@ TEST(random_keys_paces_stalls_and_cancels)
     const char *rounds = getenv("MOE_TEST_ROUNDS");
     for (int seed = 0; seed < (rounds ? atoi(rounds) : 150); seed++) {
         srand48(seed);
-        run_random_mix(seed % 2, between(2, 5));
+        run_random_mix(random_quotas(300), seed % 2, between(2, 5));
     }
 }
 

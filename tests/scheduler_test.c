@@ -310,7 +310,7 @@ TEST(random_arrivals_stalls_and_cancels)
     long copies = 0;
     for (int seed = 0; seed < 150; seed++) {
         srand48(seed);
-        run_random_mix(seed % 2, 1);
+        run_random_mix(random_quotas(300), seed % 2, 1);
         imports += world.forward.imports;
         copies += world.forward.copies;
     }

@@ -34,6 +34,8 @@ typedef struct moe_api_choice {
 
 typedef struct moe_input {
     moe_tokens tokens;
+    moe_mark *marks; /* from malloc(), or NULL */
+    int mark_count;
     moe_buf echo; /* to go before each reply */
 } moe_input;
 

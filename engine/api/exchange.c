@@ -53,11 +53,13 @@ static void receive(void *receiver, const moe_event *event)
     choice->exchange->dialect->event(choice, event);
 }
 
-static moe_task task_for(const moe_exchange *exchange, const moe_tokens *prompt)
+static moe_task task_for(const moe_exchange *exchange, const moe_input *input)
 {
     moe_task task = exchange->options;
-    task.prompt = prompt->ids;
-    task.prompt_count = (int)prompt->count;
+    task.prompt = input->tokens.ids;
+    task.prompt_count = (int)input->tokens.count;
+    task.marks = input->marks;
+    task.mark_count = input->mark_count;
     const int room = exchange->service->context - task.prompt_count;
     if (task.max_tokens > room)
         task.max_tokens = room;
@@ -80,7 +82,7 @@ static int begin_replies(moe_exchange *exchange, moe_error *err)
         return moe_fail_memory(err);
 
     for (int i = 0; i < exchange->input_count; i++) {
-        exchange->tasks[i] = task_for(exchange, &exchange->inputs[i].tokens);
+        exchange->tasks[i] = task_for(exchange, &exchange->inputs[i]);
         exchange->usage.prompt_tokens += (uint32_t)exchange->tasks[i].prompt_count;
     }
     if (moe_prepare_steering(exchange, err))
@@ -143,6 +145,7 @@ void moe_exchange_free(moe_exchange *exchange)
         free_choice(&exchange->choices[i]);
     for (int i = 0; i < exchange->input_count; i++) {
         free(exchange->inputs[i].tokens.ids);
+        free(exchange->inputs[i].marks);
         moe_buf_free(&exchange->inputs[i].echo);
     }
     if (exchange->own)

@@ -5,6 +5,7 @@
 
 #include "engine/base/utf8.h"
 #include "engine/chat/calls/form.h"
+#include "engine/chat/starts.h"
 
 size_t moe_counting_limit(const moe_service *service)
 {
@@ -74,11 +75,18 @@ void moe_input_conversation(moe_exchange *exchange, moe_conversation *conversati
     if (!moe_make_inputs(exchange, 1, blame) || !moe_render(service, conversation, &prompt, blame))
         return;
     const moe_rendered *rendered = &prompt.rendered;
-    moe_tokens *tokens = &exchange->inputs[0].tokens;
+    moe_input *input = &exchange->inputs[0];
+    moe_tokens *tokens = &input->tokens;
+    tokens->stretch_ends = moe_field_allocate(blame, rendered->span_count + 1, sizeof(size_t));
     tokenize(service, (moe_str){rendered->text.data, rendered->text.size}, prompt.stretches,
              rendered->span_count, true, moe_prompt_limit(service, rendered->text.size), tokens,
              blame);
     moe_check_prompt_size(service, tokens->count, blame);
+    if (!moe_field_failed(blame) &&
+        !(input->marks = moe_find_starts(&prompt, service->vocab, tokens, &input->mark_count)))
+        moe_fail_memory(blame.err);
+    free(tokens->stretch_ends);
+    tokens->stretch_ends = NULL;
     exchange->rules.thought = prompt.thought;
     if (!moe_field_failed(blame))
         moe_toolset_prepare(&exchange->rules.tools,
@@ -113,7 +121,7 @@ void moe_read_token_ids(const moe_service *service, moe_field array, moe_tokens 
         const moe_field id = moe_required(moe_element(&array, i));
         ids[i] = (int32_t)moe_read_integer(id, 0, service->vocab->count - 1, 0);
     }
-    *tokens = (moe_tokens){ids, count, count};
+    *tokens = (moe_tokens){.ids = ids, .count = count, .capacity = count};
 }
 
 void moe_detokenize(const moe_service *service, const moe_tokens *tokens, moe_buf *out)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "engine/base/utf8.h"
-#include "engine/chat/turns.h"
 
 /* The variables that only the server sets. */
 static const char *const reserved[] = {
@@ -182,6 +181,9 @@ static int render(const moe_chat_format *format, const moe_conversation *convers
     prompt->thought = find_thought(format, &prompt->rendered);
     if (start && begin_reply(prompt, turns, start, err))
         return -1;
+    prompt->turn_count = json_array_size(turns->messages);
+    prompt->sources = turns->sources;
+    turns->sources = NULL;
     return mark_stretches(prompt, turns, err);
 }
 
@@ -206,6 +208,7 @@ void moe_prompt_free(moe_prompt *prompt)
 {
     moe_rendered_free(&prompt->rendered);
     free(prompt->stretches);
+    free(prompt->sources);
     *prompt = (moe_prompt){0};
 }
 
@@ -218,6 +221,7 @@ int moe_prompt_add_bos(const moe_vocab *vocab, moe_tokens *tokens, moe_error *er
         return moe_fail_memory(err);
     memmove(ids + 1, ids, tokens->count * sizeof(*ids));
     ids[0] = vocab->bos;
-    *tokens = (moe_tokens){ids, tokens->count + 1, tokens->count + 1};
+    tokens->ids = ids;
+    tokens->capacity = ++tokens->count;
     return 0;
 }

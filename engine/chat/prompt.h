@@ -5,7 +5,7 @@
 #include "engine/chat/conversation.h"
 #include "engine/chat/habits.h"
 #include "engine/chat/reply.h"
-#include "engine/text/template.h"
+#include "engine/chat/turns.h"
 
 /* How a model spells a conversation. */
 typedef struct moe_chat_format {
@@ -20,6 +20,8 @@ typedef struct moe_prompt {
     moe_rendered rendered;
     moe_stretch *stretches; /* one a span: the added tokens that its origin may write */
     moe_thought thought;    /* where the reply begins */
+    moe_source *sources;    /* of each origin, and then of the reply */
+    size_t turn_count;
 } moe_prompt;
 
 /* Whether the server supplies this variable, so that a client may not. */

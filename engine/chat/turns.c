@@ -9,6 +9,7 @@
 typedef struct builder {
     const moe_habits *habits;
     moe_turns *turns;
+    const moe_message *messages;
     const moe_entry *entries;
     size_t count;
     size_t leading; /* how many are system messages at the start */
@@ -226,6 +227,11 @@ static bool add_turn(builder *build, size_t start, size_t end)
             ok = add_entry(build, &turn, &build->entries[i]);
     }
 
+    build->turns->sources[json_array_size(build->turns->messages)] = (moe_source){
+        .message = first ? (int)(first - build->messages) : -1,
+        .is_system = end <= build->leading,
+        .is_question = first && first->role == MOE_ROLE_USER && !first->aside,
+    };
     json_t *object =
         add_object(build->turns, shown_role(build, start), moe_buf_str(&turn.content), kind);
     ok = ok && object && !turn.content.failed && !turn.reasoning.failed &&
@@ -280,6 +286,7 @@ static bool add_turns(builder *build)
     if (at && !add_turn(build, 0, at))
         return false;
     const moe_str prop = {MOE_PROP_TEXT, strlen(MOE_PROP_TEXT)};
+    build->turns->sources[at > 0].message = -1;
     if (needs_prop(build) && !add_object(build->turns, MOE_ROLE_USER, prop, MOE_TURN_PROP))
         return false;
     for (size_t end; at < build->count; at = end) {
@@ -344,6 +351,15 @@ static bool set_tools(moe_turns *turns, const moe_habits *habits, json_t *tools)
     return ok;
 }
 
+static void number_made_up_turns(moe_turns *turns, int reply)
+{
+    size_t at = json_array_size(turns->messages);
+    turns->sources[at].message = reply;
+    for (; at > 0; at--)
+        if (turns->sources[at - 1].message < 0)
+            turns->sources[at - 1].message = turns->sources[at].message;
+}
+
 int moe_turns_build(const moe_conversation *conversation, const moe_habits *habits,
                     moe_turns *turns, moe_error *err)
 {
@@ -352,13 +368,16 @@ int moe_turns_build(const moe_conversation *conversation, const moe_habits *habi
     moe_entry *entries = moe_order_messages(conversation, &count, err);
     if (!entries)
         return -1;
-    builder build = {.habits = habits, .turns = turns};
+    builder build = {.habits = habits, .turns = turns, .messages = conversation->messages};
     select_entries(&build, entries, count);
     turns->messages = json_array();
     turns->kinds = calloc(count + 2, sizeof(*turns->kinds));
-    const bool ok = turns->messages && turns->kinds && add_turns(&build) &&
+    turns->sources = calloc(count + 2, sizeof(*turns->sources));
+    const bool ok = turns->messages && turns->kinds && turns->sources && add_turns(&build) &&
                     set_tools(turns, habits, conversation->tools);
     free(entries);
+    if (ok)
+        number_made_up_turns(turns, (int)conversation->message_count);
 
     if (build.argument_values > MOE_MAX_ARGUMENT_VALUES)
         return moe_fail(err, MOE_E_INVALID,
@@ -372,5 +391,6 @@ void moe_turns_free(moe_turns *turns)
     json_decref(turns->messages);
     json_decref(turns->tools);
     free(turns->kinds);
+    free(turns->sources);
     *turns = (moe_turns){0};
 }

@@ -19,9 +19,16 @@ typedef enum {
     MOE_TURN_PROP,      /* a question that nobody asked */
 } moe_turn_kind;
 
+/* What a turn was in the conversation. */
+typedef struct moe_source {
+    int message; /* the first that it has; for one that was made up, the next */
+    bool is_system, is_question;
+} moe_source;
+
 typedef struct moe_turns {
     json_t *messages, *tools; /* the template's variables; `tools` may be NULL */
     moe_turn_kind *kinds;     /* one a message, and room for one more */
+    moe_source *sources;      /* likewise; that one is the reply */
 } moe_turns;
 
 /* Free the result on failure too. */

@@ -1,7 +1,4 @@
-/*
- * Cases of Gated DeltaNet. A device lays out its states as it likes, so they are judged by the
- * outputs of a second step that goes on from each.
- */
+/* Cases of Gated DeltaNet. A second step goes on from each state, and one is compared itself. */
 #include <stdio.h>
 
 #include "engine/check/cases.h"
@@ -135,6 +132,8 @@ static void run_deltanet(moe_trial *trial, const void *argument)
     run_step(trial, shape, layer, &steps[1], floats, "out of the next step");
     moe_trial_expect(trial, layer.states,
                      (moe_result){"unused slot", MOE_F32, 1, (int)state_floats(shape), 0});
+    moe_trial_expect(trial, layer.states + steps[1].runs[0].slot * state_floats(shape),
+                     (moe_result){"state", MOE_F32, 1, (int)state_floats(shape), TOLERANCE});
 }
 
 void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *shape)

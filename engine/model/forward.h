@@ -96,7 +96,7 @@ void moe_forward_copy_state(moe_forward *forward, int to, int from);
 
 /*
  * To and from any memory of moe_page_bytes() or moe_state_bytes(), which is done with on return.
- * A state is in its devices' own layout, so it suits only a pass with the same layers on the CPU.
+ * The bytes mean the same in any placement.
  */
 void moe_forward_export_page(moe_forward *forward, int page, void *to);
 void moe_forward_import_page(moe_forward *forward, int page, const void *from);

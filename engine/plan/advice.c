@@ -62,6 +62,13 @@ static void free_kv_cache(moe_settings *settings, int value)
     settings->kv_chosen = settings->gpu.cpu_kv = false;
 }
 
+static void free_cache_size(moe_settings *settings, int value)
+{
+    (void)value;
+    settings->cache_chosen = false;
+    settings->cache_size = 0;
+}
+
 static void free_tensor_split(moe_settings *settings, int value)
 {
     (void)value;
@@ -82,7 +89,7 @@ static void free_devices(moe_settings *settings, int value)
 }
 
 enum {
-    KNOBS = 12
+    KNOBS = 13
 };
 
 /* A knob that is already at its easiest, or on `auto`, has `written` equal to `easiest`. */
@@ -95,6 +102,7 @@ static void list_knobs(knob knobs[KNOBS], const moe_allotment *plan)
     const int fewest = most(most(1, layers - cpu_experts), most(gpu->name_count, gpu->share_count));
     const knob all[KNOBS] = {
         {"cpu_experts", cpu_experts, layers, 1, set_cpu_experts, NULL},
+        {"cache_size", s->cache_size > 0, 0, 1, free_cache_size, "auto"},
         {"context", s->context, least(s->context, CONTEXT_STEP), CONTEXT_STEP, set_context, NULL},
         {"kv_cache", s->kv_chosen || gpu->cpu_kv, 0, 1, free_kv_cache, "auto"},
         {"parallel", s->parallel, least(s->parallel, 1), 1, set_parallel, NULL},

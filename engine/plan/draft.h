@@ -16,6 +16,10 @@
 /* This much comes before experts. */
 #define WANTED_CONTEXT 131072
 
+/* Saved states: those that one conversation cannot do without, and those that it keeps in use. */
+#define FEWEST_SNAPSHOTS 2
+#define USUAL_SNAPSHOTS 6
+
 typedef struct moe_draft {
     const moe_machine *machine;
     moe_allotment *const *plans;
@@ -91,6 +95,9 @@ uint64_t moe_ram_weights(const moe_draft *draft, int count);
 uint64_t moe_ram_used(const moe_draft *draft, int count);
 uint64_t moe_ram_for_system(const moe_draft *draft);
 bool moe_ram_is_unified(const moe_draft *draft);
+
+/* What one engine reserves beside the weights. */
+uint64_t moe_engine_ram(const moe_allotment *plan, const moe_engine_plan *engine);
 
 /* Sets `weight_bytes` and `bytes` from the engines' footprints. */
 void moe_count_ram(moe_allotment *plan);

@@ -6,6 +6,10 @@
 #define AUTO_BATCH 1024
 #define RESIDENT_BATCH 2048 /* where no weight is left to the CPU, a step is short even so */
 
+/* The most that `cache_size auto` takes. */
+#define CACHED_CONTEXTS 4
+#define CACHED_SNAPSHOTS 64
+
 typedef struct growth {
     const moe_draft *draft;
     moe_allotment *plan;
@@ -99,6 +103,23 @@ static void set_f16_context(moe_allotment *plan, int context)
     moe_set_context(plan, context);
 }
 
+static void set_cache(moe_allotment *plan, int mebibytes)
+{
+    plan->quotas.cache_bytes = (uint64_t)mebibytes * MIB;
+}
+
+/* Towards room for so many tokens and snapshots, taking at most one of so many parts of the RAM. */
+static void grow_cache(const growth *g, int64_t tokens, int snapshots, int parts)
+{
+    const moe_vault_shape cache = moe_vault_shape_of(&g->plan->quotas);
+    const uint64_t used = ram_used(g->draft);
+    const uint64_t wanted = (uint64_t)tokens / MOE_PAGE_TOKENS * moe_cell_bytes(&cache, MOE_PAGE) +
+                            (uint64_t)snapshots * moe_cell_bytes(&cache, MOE_SNAPSHOT);
+    if (!g->plan->settings->cache_chosen)
+        grow(&(growth){g->draft, g->plan, used + excess(g->ram, used) / (uint64_t)parts, g->step},
+             set_cache, (int)(cache.size / MIB), (int)(wanted / MIB + 1), 1);
+}
+
 static void grow_parallel(const growth *g)
 {
     const moe_quotas *quotas = &g->plan->quotas;
@@ -160,15 +181,20 @@ static bool has_all_experts(const moe_allotment *plan)
 
 static void grow_on_cpu(const growth *g)
 {
+    grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
+    grow_cache(g, least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
     attempt(g, set_f16_context,
             most(g->plan->quotas.context, least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
+    grow_context(g, NEEDED_CONTEXT);
+    grow_cache(g, moe_longest_context(g->plan), 2 * USUAL_SNAPSHOTS, 2);
     grow_context(g, MOE_MAX_CONTEXT);
 }
 
 static void grow_on_cards(const growth *g)
 {
     moe_allotment *plan = g->plan;
+    grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
     grow_context(g, has_all_layers(plan) ? WANTED_CONTEXT : NEEDED_CONTEXT);
     hold(plan);
@@ -195,11 +221,14 @@ static void fill_cards(const growth *g)
     grow_context(g, MOE_MAX_CONTEXT);
 }
 
+/* A conversation that outlives a reload comes before requests that would otherwise only queue. */
 static void grow_aside(const growth *g)
 {
     const moe_quotas *quotas = &g->plan->quotas;
+    grow_cache(g, quotas->context, 2 * USUAL_SNAPSHOTS, 1);
     grow(g, set_aside_pages, quotas->aside_pages, moe_pages_for(quotas->context), 1);
     grow(g, set_aside_states, quotas->aside_states, most(quotas->parallel, AUTO_PARALLEL), 1);
+    grow_cache(g, (int64_t)CACHED_CONTEXTS * quotas->context, CACHED_SNAPSHOTS, 1);
 }
 
 void moe_grow(const moe_draft *draft)

@@ -49,6 +49,7 @@ static int start_small(moe_allotment *plan, moe_error *err)
         .batch = settings->batch ? settings->batch : most(parallel, LEAST_BATCH),
         .aside_states = 1,
         .guest_states = 1,
+        .cache_bytes = settings->cache_size / (uint64_t)settings->engines,
     };
     moe_set_context(plan, settings->context ? settings->context
                                             : least(LEAST_CONTEXT, moe_longest_context(plan)));
@@ -218,14 +219,18 @@ static void describe_ram_shortage(const moe_draft *draft, int index, moe_error *
 
     const moe_quotas *quotas = &plan->quotas;
     const char *unused = has_cards(plan) ? "; not every card is used: " : "; no GPU takes a part: ";
+    char cache[64] = "";
+    if (plan->settings->cache_size)
+        snprintf(cache, sizeof(cache), ", cache_size %s",
+                 moe_format_size(plan->settings->cache_size).text);
     moe_fail(err, MOE_E_INVALID,
-             "memory is short by %s: the weights need %s, and context %d with parallel %d "
+             "memory is short by %s: the weights need %s, and context %d with parallel %d%s "
              "and batch %d needs %s; of %s of RAM, %s is kept for the system%s%s%s",
              moe_format_size(taken + own - memory).text, moe_format_size(weights).text,
-             quotas->context, quotas->parallel, quotas->batch, moe_format_size(own - weights).text,
-             moe_format_size(memory).text, moe_format_size(taken).text,
-             index ? " and for other models" : "", plan->passed_over[0] ? unused : "",
-             plan->passed_over);
+             quotas->context, quotas->parallel, cache, quotas->batch,
+             moe_format_size(own - weights).text, moe_format_size(memory).text,
+             moe_format_size(taken).text, index ? " and for other models" : "",
+             plan->passed_over[0] ? unused : "", plan->passed_over);
 }
 
 static void fill_budgets(moe_allotment *plan)

@@ -64,6 +64,12 @@ int moe_allot(const moe_machine *machine, moe_allotment *const *allotments, int 
 int moe_gpu_layers(const moe_engine_plan *engine);
 int moe_gpu_expert_layers(const moe_engine_plan *engine);
 
+/* What each engine has of `max_size`, or 0 if it writes nothing. */
+static inline uint64_t moe_disk_share(const moe_allotment *plan)
+{
+    return plan->quotas.cache_bytes ? plan->settings->disk_size / (uint64_t)plan->engine_count : 0;
+}
+
 /* For messages: "512 MiB" or "20.49 GiB". */
 typedef struct moe_size_text {
     char text[32];

@@ -43,6 +43,16 @@ static uint64_t resident_bytes(const residents *all, const moe_weights *weights)
     return bytes;
 }
 
+uint64_t moe_engine_ram(const moe_allotment *plan, const moe_engine_plan *engine)
+{
+    const moe_quotas *quotas = &plan->quotas;
+    const uint64_t disk = moe_disk_share(plan);
+    return engine->footprint.ram + moe_scheduler_bytes(quotas) +
+           (disk ? moe_archive_bytes(quotas->page_bytes, quotas->page_bytes + quotas->state_bytes,
+                                     disk)
+                 : 0);
+}
+
 void moe_count_ram(moe_allotment *plan)
 {
     residents own = {0};
@@ -50,7 +60,7 @@ void moe_count_ram(moe_allotment *plan)
     plan->weight_bytes = resident_bytes(&own, plan->weights);
     plan->bytes = 0;
     EACH_ENGINE (engine, plan)
-        plan->bytes += engine->footprint.ram + moe_scheduler_bytes(&plan->quotas);
+        plan->bytes += moe_engine_ram(plan, engine);
 }
 
 uint64_t moe_ram_weights(const moe_draft *draft, int count)

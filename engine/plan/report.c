@@ -24,11 +24,6 @@ static uint64_t weights_in(const moe_holding *held)
     return held->dense + held->experts;
 }
 
-static uint64_t ram_beside_weights(const moe_allotment *plan, const moe_engine_plan *engine)
-{
-    return engine->footprint.ram + moe_scheduler_bytes(&plan->quotas);
-}
-
 typedef struct writer {
     moe_line_sink sink;
     void *context;
@@ -58,11 +53,11 @@ static void say_settings(const writer *out, const moe_allotment *plan,
         snprintf(where, sizeof(where), "the CPU (%s)", moe_cpu_tier_name(cpu->tier));
     say(out, MOE_LOG_NOTICE,
         "plan: %s on %s, threads %d batch=%d, context %d, parallel %d, batch %d, kv_cache %s %s%s, "
-        "mlock %s, with room to set aside %d tokens",
+        "cache_size %s, mlock %s, with room to set aside %d tokens",
         plan->weights->shape.architecture, where, cpu->threads, cpu->batch_threads, quotas->context,
         quotas->parallel, quotas->batch, kv_name(plan->key_type), kv_name(plan->value_type),
-        engine->capacity.placement.cpu_kv ? " cpu" : "", plan->lock ? "on" : "off",
-        quotas->aside_pages * MOE_PAGE_TOKENS);
+        engine->capacity.placement.cpu_kv ? " cpu" : "", moe_format_size(quotas->cache_bytes).text,
+        plan->lock ? "on" : "off", quotas->aside_pages * MOE_PAGE_TOKENS);
 }
 
 static moe_size_text cell(uint64_t bytes)
@@ -100,7 +95,7 @@ static void say_table(const writer *out, const moe_allotment *plan, const moe_en
     }
     const moe_holding *cpu = &engine->footprint.cpu;
     say_row(out, "CPU", plan->weights->shape.layers - moe_gpu_layers(engine), cpu,
-            weights_in(cpu) + ram_beside_weights(plan, engine),
+            weights_in(cpu) + moe_engine_ram(plan, engine),
             plan->engine_count > 1 ? " of RAM; the engines share the weights" : " of RAM");
 }
 
@@ -131,6 +126,16 @@ static void say_warnings(const writer *out, const moe_allotment *plan,
     if (has_cards(plan) && plan->quotas.context < least(NEEDED_CONTEXT, moe_longest_context(plan)))
         say(out, MOE_LOG_WARN, "the weights leave room for only %d tokens of context; %s",
             plan->quotas.context, way_to_more_context(plan, engine));
+    const moe_vault_shape cache = moe_vault_shape_of(&plan->quotas);
+    if (moe_cell_count(&cache, MOE_SNAPSHOT) < FEWEST_SNAPSHOTS &&
+        (cache.size || !plan->settings->cache_chosen))
+        say(out, MOE_LOG_WARN,
+            "%s for saved prompts is too little, so most will be computed again: a conversation "
+            "needs %s for its states alone; %s",
+            moe_format_size(cache.size).text,
+            moe_format_size(FEWEST_SNAPSHOTS * moe_cell_bytes(&cache, MOE_SNAPSHOT)).text,
+            plan->settings->cache_chosen ? "raise \"cache_size\""
+                                         : "a smaller \"context\" or \"parallel\" leaves more");
     if (!plan->lock && plan->settings->mlock == MOE_MLOCK_AUTO)
         say(out, MOE_LOG_WARN,
             "the weights are not locked in memory, since that would leave only %s of RAM",
@@ -219,6 +224,7 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     put_count(out, "cpu_expert_layers", cpu_experts);
     put_number(out, "ram_bytes", plan->weight_bytes + plan->bytes);
     put_number(out, "ram_weight_bytes", plan->weight_bytes);
+    put_number(out, "cache_bytes", plan->quotas.cache_bytes * (uint64_t)plan->engine_count);
     if (plan->passed_over[0])
         put_text(out, "reason", plan->passed_over);
     moe_buf_puts(out, ",\"gpus\":[");

@@ -36,14 +36,25 @@ static size_t sequence_bytes(const moe_quotas *quotas)
     return (size_t)sequence_count(quotas) * (sizeof(moe_sequence) + numbers * sizeof(int32_t));
 }
 
+/* Between two steps every sequence may end, beside what the first of them has saved. */
+static moe_cache_shape cache_shape(const moe_quotas *quotas)
+{
+    const moe_store_shape pages = page_shape(quotas);
+    return (moe_cache_shape){moe_vault_shape_of(quotas), pages.places, pages.units,
+                             moe_most_stops(quotas) + sequence_count(quotas)};
+}
+
 size_t moe_roster_bytes(const moe_quotas *quotas)
 {
     const moe_store_shape pages = page_shape(quotas);
     const moe_store_shape states = state_shape(quotas);
-    return moe_store_bytes(&pages) + moe_store_bytes(&states) + sequence_bytes(quotas);
+    const moe_cache_shape cache = cache_shape(quotas);
+    return moe_store_bytes(&pages) + moe_store_bytes(&states) + sequence_bytes(quotas) +
+           (quotas->cache_bytes ? moe_cache_bytes(&cache) : 0);
 }
 
-bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *forward)
+bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *forward,
+                     const moe_cache_home *home)
 {
     static const moe_movers page_movers = {moe_forward_copy_page, moe_forward_export_page,
                                            moe_forward_import_page};
@@ -60,6 +71,11 @@ bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *
     TAILQ_INIT(&roster->spare);
     if (!roster->pages || !roster->states || !roster->memory)
         return false;
+    const moe_cache_shape cache = cache_shape(quotas);
+    if (!quotas->cache_bytes)
+        moe_vault_discard(home->file);
+    else if (!(roster->cache = moe_cache_new(&cache, home, forward, roster->pages, roster->states)))
+        return false;
 
     moe_sequence *sequences = roster->memory;
     int32_t *numbers = (int32_t *)(sequences + roster->spare_count);
@@ -73,6 +89,7 @@ bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *
 
 void moe_roster_free(moe_roster *roster)
 {
+    moe_cache_free(roster->cache);
     moe_store_free(roster->pages);
     moe_store_free(roster->states);
     free(roster->memory);
@@ -83,6 +100,34 @@ typedef enum {
     GRANTED,
     GRANTED_IN_FRONT,
 } verdict;
+
+/* Two sequences share only pages from their start on. */
+static int shared_pages(const moe_sequence *a, const moe_sequence *b)
+{
+    int low = 0, high = a->page_count < b->page_count ? a->page_count : b->page_count;
+    while (low < high) {
+        const int middle = (low + high) / 2;
+        if (a->pages[middle] == b->pages[middle])
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* What the others would hold if it were first. The choices that come next after it inherit its. */
+static int held_behind(const moe_roster *roster, const moe_sequence *front)
+{
+    const moe_sequence *other = TAILQ_FIRST(&roster->live);
+    while (other && other->admission == front->admission)
+        other = TAILQ_NEXT(other, link);
+    int lent = 0;
+    for (; other; other = TAILQ_NEXT(other, link)) {
+        const int shared = other == front ? 0 : shared_pages(front, other);
+        lent = shared > lent ? shared : lent;
+    }
+    return moe_store_used(roster->pages) - front->page_count + lent;
+}
 
 /* Whether the rule lets a sequence, or a newcomer (NULL), take so many more pages and states. */
 static verdict may_take(const moe_roster *roster, const moe_sequence *sequence,
@@ -100,13 +145,13 @@ static verdict may_take(const moe_roster *roster, const moe_sequence *sequence,
     if (states > 0 && !states_fit)
         return REFUSED;
 
-    const int used = moe_store_used(roster->pages);
     const bool few_pages = standing.pages + pages <= quotas->guest_pages;
     const int most = quotas->aside_pages + (few_pages ? quotas->guest_pages : 0);
-    if (pages == 0 || used - first->page_count + pages <= most)
+    if (pages == 0 || held_behind(roster, first) + pages <= most)
         return GRANTED;
 
-    const int behind = sequence ? used - sequence->page_count + pages : used;
+    const int behind =
+        sequence ? held_behind(roster, sequence) + pages : moe_store_used(roster->pages);
     const bool leads = standing.may_lead && states_fit && behind <= quotas->aside_pages;
     return leads ? GRANTED_IN_FRONT : REFUSED;
 }
@@ -122,6 +167,16 @@ static verdict may_enter(const moe_roster *roster, const moe_task *task, moe_sta
 bool moe_roster_has_memory(const moe_roster *roster, const moe_task *task, moe_standing standing)
 {
     return may_enter(roster, task, standing) != REFUSED;
+}
+
+moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_task *task, moe_standing standing)
+{
+    const bool lacks_room = moe_store_room(roster->pages) < moe_pages_for(task->prompt_count);
+    if (moe_store_room(roster->states) < 1 || (lacks_room && !roster->cache))
+        return MOE_NO_ROOM;
+    if (moe_roster_has_memory(roster, task, standing))
+        return MOE_FITS;
+    return lacks_room ? MOE_NO_ROOM : MOE_NO_MEMORY;
 }
 
 bool moe_roster_is_guest(const moe_roster *roster, const moe_task *task, moe_standing standing)
@@ -200,10 +255,12 @@ static moe_sequence *enrol(moe_roster *roster, moe_request *request, const moe_t
 }
 
 moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_task *task,
-                         moe_standing standing, moe_sequence **first)
+                         const moe_match *match, moe_standing standing, moe_sequence **first)
 {
     const int pages = moe_pages_for(task->prompt_count);
-    if (moe_store_room(roster->states) < 1 || moe_store_room(roster->pages) < pages)
+    const int room = moe_store_room(roster->pages);
+    if (moe_store_room(roster->states) < 1 ||
+        (room < pages && room < pages - moe_match_pinned(roster->cache, match)))
         return MOE_NO_ROOM;
     const verdict answer = may_enter(roster, task, standing);
     if (answer == REFUSED)
@@ -214,6 +271,12 @@ moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_tas
     moe_sequence *sequence = enrol(roster, request, task, 0, next);
     for (int choice = 1; choice < task->choices; choice++)
         enrol(roster, request, task, choice, next);
+    if (roster->cache) {
+        const moe_query query = moe_query_of(request, task);
+        moe_trail_enter(roster->cache, &sequence->trail, &query, match, sequence->pages);
+        sequence->page_count = sequence->trail.pages;
+        sequence->computed = sequence->cached = match->tokens;
+    }
     while (sequence->page_count < pages)
         sequence->pages[sequence->page_count++] = moe_store_take(roster->pages);
     sequence->state = moe_store_take(roster->states);
@@ -226,6 +289,9 @@ void moe_roster_settle(moe_roster *roster)
 {
     moe_store_settle(roster->pages);
     moe_store_settle(roster->states);
+    moe_sequence *sequence = roster->cache ? TAILQ_FIRST(&roster->live) : NULL;
+    for (; sequence; sequence = TAILQ_NEXT(sequence, link))
+        moe_trail_restore(roster->cache, &sequence->trail, sequence->pages, sequence->state);
 }
 
 int moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
@@ -251,12 +317,48 @@ void moe_roster_fork(moe_roster *roster, const moe_sequence *first)
         other->state = first->state;
         moe_store_share(roster->states, first->state);
         other->computed = first->computed;
+        other->cached = first->cached;
+        moe_trail_fork(&other->trail, &first->trail);
         other->began_at = first->began_at;
     }
 }
 
+/* Those from the end of its trail up to `end`, or a page of them. */
+static moe_tail tail_of(const moe_sequence *sequence, int end)
+{
+    const int start = sequence->trail.pages * MOE_PAGE_TOKENS,
+              prompt = sequence->task->prompt_count;
+    moe_tail tail = {0};
+    for (int at = start; at < end && tail.count < MOE_PAGE_TOKENS; at++)
+        tail.tokens[tail.count++] =
+            at < prompt ? sequence->task->prompt[at] : sequence->reply[at - prompt];
+    if (tail.count > 0)
+        tail.page = sequence->pages[sequence->trail.pages];
+    return tail;
+}
+
+void moe_roster_keep(moe_roster *roster, moe_sequence *sequence, int end)
+{
+    while (roster->cache && sequence->trail.pages < end / MOE_PAGE_TOKENS) {
+        const moe_tail page = tail_of(sequence, end);
+        moe_trail_extend(roster->cache, &sequence->trail, page.tokens,
+                         &sequence->pages[sequence->trail.pages]);
+    }
+}
+
+void moe_roster_save(moe_roster *roster, moe_sequence *sequence, int at, int32_t state)
+{
+    moe_roster_keep(roster, sequence, at);
+    const moe_tail tail = tail_of(sequence, at);
+    moe_trail_save(roster->cache, &sequence->trail, &tail, state);
+}
+
 void moe_roster_remove(moe_roster *roster, moe_sequence *sequence)
 {
+    if (roster->cache && sequence->page_count > 0) {
+        const moe_tail tail = tail_of(sequence, sequence->computed);
+        moe_trail_leave(roster->cache, &sequence->trail, &tail, sequence->state);
+    }
     if (sequence->page_count > 0)
         moe_store_release(roster->states, sequence->state);
     while (sequence->page_count > 0)
@@ -270,15 +372,20 @@ void moe_roster_remove(moe_roster *roster, moe_sequence *sequence)
 
 bool moe_roster_audit(const moe_roster *roster)
 {
-    int64_t pages = 0;
-    int64_t states = 0;
+    moe_cache_books books = {0};
+    if (roster->cache && !moe_cache_audit(roster->cache, &books))
+        return false;
+    int64_t pages = books.page_references;
+    int64_t states = books.state_references;
     int sequences = roster->spare_count;
     for (const moe_sequence *held = TAILQ_FIRST(&roster->live); held;
          held = TAILQ_NEXT(held, link)) {
         pages += held->page_count;
         states += held->page_count > 0;
+        books.trails -= held->trail.tip != NULL;
         sequences++;
     }
-    return sequences == sequence_count(&roster->quotas) && moe_store_audit(roster->pages, pages) &&
-           moe_store_audit(roster->states, states);
+    return sequences == sequence_count(&roster->quotas) && books.trails == 0 &&
+           moe_store_audit(roster->pages, pages, books.kept_pages) &&
+           moe_store_audit(roster->states, states, 0);
 }

@@ -5,6 +5,7 @@
  * aside. The first can therefore always grow to the whole context, and when it ends the rule
  * holds for the next. A sequence that would break the rule goes to the front if the rule then
  * holds and it is its key's oldest, and otherwise waits. So each key's are in order of age.
+ * A page that the first shares with another request counts as that one's, which may outlast it.
  *
  * The last of the room to set aside is for guests: keys that hold next to nothing.
  */
@@ -12,7 +13,6 @@
 #define MOE_RUN_ROSTER_H
 
 #include "engine/run/scheduler.h"
-#include "engine/run/store.h"
 
 /* One choice of a task. The first computes the prompt, while the others follow it empty-handed. */
 typedef struct moe_sequence {
@@ -28,6 +28,8 @@ typedef struct moe_sequence {
     int32_t *pages; /* [pages of the context] */
     int page_count; /* 0 while it follows; then it has no state either */
     int32_t state;
+    int cached; /* tokens that it began with */
+    moe_trail trail;
 
     uint64_t seated_in; /* a round */
     struct moe_sequence *next_of_party;
@@ -39,16 +41,30 @@ TAILQ_HEAD(moe_sequences, moe_sequence);
 typedef struct moe_roster {
     moe_quotas quotas;
     moe_store *pages, *states;
+    moe_cache *cache; /* or NULL */
     struct moe_sequences live, spare;
     int spare_count;
     uint64_t admissions;
     void *memory;
 } moe_roster;
 
+/* In one step. */
+static inline int moe_most_stops(const moe_quotas *quotas)
+{
+    return quotas->batch / MOE_SAVE_SPACING + quotas->parallel;
+}
+
+static inline moe_query moe_query_of(const moe_request *request, const moe_task *task)
+{
+    return (moe_query){request->group, task->prompt, task->prompt_count, task->marks,
+                       task->mark_count};
+}
+
 size_t moe_roster_bytes(const moe_quotas *quotas);
 
 /* Returns false when memory runs out. Free the roster either way. */
-bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *forward);
+bool moe_roster_init(moe_roster *roster, const moe_quotas *quotas, moe_forward *forward,
+                     const moe_cache_home *home);
 void moe_roster_free(moe_roster *roster);
 
 typedef enum {
@@ -68,6 +84,9 @@ bool moe_roster_is_guest(const moe_roster *roster, const moe_task *task, moe_sta
 /* Whether a task could be admitted if nothing were seated. */
 bool moe_roster_has_memory(const moe_roster *roster, const moe_task *task, moe_standing standing);
 
+/* Whether it could be admitted now if all its pages were those of seated sequences. */
+moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_task *task, moe_standing standing);
+
 /* The larger of the parts that these are of all pages and of all states. */
 double moe_roster_part(const moe_roster *roster, int pages, int states);
 
@@ -79,7 +98,7 @@ double moe_roster_part(const moe_roster *roster, int pages, int states);
 void moe_roster_unseat_all(moe_roster *roster);
 moe_fit moe_roster_seat(moe_roster *roster, moe_sequence *sequence, moe_standing standing);
 moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_task *task,
-                         moe_standing standing, moe_sequence **first);
+                         const moe_match *match, moe_standing standing, moe_sequence **first);
 void moe_roster_settle(moe_roster *roster);
 
 /* Sets the slot and pages of a chunk whose `past` and `count` are set. Returns the pages used. */
@@ -89,6 +108,11 @@ int moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chun
 /* Lets the other choices of a task share the prompt that its first has computed. */
 void moe_roster_fork(moe_roster *roster, const moe_sequence *first);
 
+/* Gives the cache a sequence's whole pages up to `end`; and with those, its state as of `at`. */
+void moe_roster_keep(moe_roster *roster, moe_sequence *sequence, int end);
+void moe_roster_save(moe_roster *roster, moe_sequence *sequence, int at, int32_t state);
+
+/* Saves how far it has got. */
 void moe_roster_remove(moe_roster *roster, moe_sequence *sequence);
 bool moe_roster_audit(const moe_roster *roster);
 

@@ -15,8 +15,10 @@ static size_t own_bytes(const moe_quotas *quotas)
 {
     const size_t places = (size_t)moe_pages_for(quotas->context) * sizeof(int32_t);
     const size_t mask = (size_t)moe_mask_words(quotas->logits) * sizeof(uint32_t);
-    const size_t seat = sizeof(moe_seat) + sizeof(moe_chunk) + sizeof(moe_filter) + mask + places;
-    return sizeof(moe_scheduler) + (size_t)quotas->parallel * seat;
+    const size_t seat = sizeof(moe_seat) + sizeof(moe_chunk) + sizeof(moe_filter) +
+                        sizeof(moe_save) + mask + places;
+    return sizeof(moe_scheduler) + (size_t)quotas->parallel * seat +
+           (size_t)moe_most_stops(quotas) * sizeof(moe_stop);
 }
 
 size_t moe_scheduler_bytes(const moe_quotas *quotas)
@@ -26,10 +28,11 @@ size_t moe_scheduler_bytes(const moe_quotas *quotas)
 }
 
 moe_scheduler *moe_scheduler_new(const moe_quotas *quotas, moe_forward *forward,
-                                 const moe_vocab *vocab, moe_clock clock, moe_error *err)
+                                 const moe_vocab *vocab, const moe_cache_home *home,
+                                 moe_clock clock, moe_error *err)
 {
     moe_scheduler *scheduler = calloc(1, own_bytes(quotas));
-    if (scheduler && moe_roster_init(&scheduler->roster, quotas, forward)) {
+    if (scheduler && moe_roster_init(&scheduler->roster, quotas, forward, home)) {
         scheduler->sampler = moe_sampler_new(vocab);
         scheduler->filters = moe_filters_new(vocab);
     }
@@ -46,7 +49,9 @@ moe_scheduler *moe_scheduler_new(const moe_quotas *quotas, moe_forward *forward,
     scheduler->seats = (moe_seat *)(scheduler + 1);
     scheduler->chunks = (moe_chunk *)(scheduler->seats + quotas->parallel);
     scheduler->spare_filters = (moe_filter *)(scheduler->chunks + quotas->parallel);
-    scheduler->masks = (uint32_t *)(scheduler->spare_filters + quotas->parallel);
+    scheduler->saves = (moe_save *)(scheduler->spare_filters + quotas->parallel);
+    scheduler->stops = (moe_stop *)(scheduler->saves + quotas->parallel);
+    scheduler->masks = (uint32_t *)(scheduler->stops + moe_most_stops(quotas));
     scheduler->places =
         (int32_t *)(scheduler->masks + (size_t)quotas->parallel * moe_mask_words(quotas->logits));
     return scheduler;
@@ -61,6 +66,11 @@ void moe_scheduler_free(moe_scheduler *scheduler)
     moe_sampler_free(scheduler->sampler);
     moe_roster_free(&scheduler->roster);
     free(scheduler);
+}
+
+moe_cache *moe_scheduler_cache(const moe_scheduler *scheduler)
+{
+    return scheduler->roster.cache;
 }
 
 bool moe_scheduler_audit(const moe_scheduler *scheduler)
@@ -108,6 +118,8 @@ void moe_scheduler_cancel(moe_scheduler *scheduler, moe_request *request)
     if (request->next_task < request->task_count)
         TAILQ_REMOVE(&request->party->queue, request, link);
     request->next_task = request->task_count;
+    if (scheduler->roster.cache)
+        moe_cache_withdraw(scheduler->roster.cache, &request->entry.fetch);
 
     moe_sequence *next = TAILQ_FIRST(&scheduler->roster.live);
     while (request->sequences > 0) {
@@ -161,7 +173,9 @@ static double end_of_patience(const moe_scheduler *scheduler)
 
 double moe_scheduler_deadline(const moe_scheduler *scheduler)
 {
-    return fmin(end_of_patience(scheduler), scheduler->paced_till);
+    const moe_cache *cache = scheduler->roster.cache;
+    return fmin(fmin(end_of_patience(scheduler), scheduler->paced_till),
+                cache ? moe_cache_deadline(cache) : INFINITY);
 }
 
 static bool remove_obstacle(moe_scheduler *scheduler)
@@ -180,35 +194,44 @@ static bool remove_obstacle(moe_scheduler *scheduler)
 
 static int write_chunks(moe_scheduler *scheduler, double now)
 {
+    moe_seat *const past = scheduler->seats + scheduler->seat_count;
     int32_t *places = scheduler->places;
-    int count = 0;
-    for (int i = 0; i < scheduler->seat_count; i++) {
-        moe_seat *next = &scheduler->seats[i];
+    moe_chunk *chunk = scheduler->chunks;
+    for (const moe_seat *next = scheduler->seats; next < past; next++) {
         moe_sequence *sequence = next->sequence;
         if (next->tokens == 0)
             continue;
-        next->samples = moe_prompt_left(next) == 0;
-        if (sequence->computed == 0)
+        if (sequence->computed == sequence->cached)
             sequence->began_at = now;
-
-        moe_chunk *chunk = &scheduler->chunks[count++];
         *chunk = (moe_chunk){
             .tokens = sequence->reply_count > 0 ? sequence->reply + sequence->reply_count - 1
                                                 : sequence->task->prompt + sequence->computed,
             .count = next->tokens,
             .past = sequence->computed,
-            .outputs = next->samples,
         };
-        places += moe_roster_locate(&scheduler->roster, sequence, chunk, places);
+        places += moe_roster_locate(&scheduler->roster, sequence, chunk++, places);
     }
-    return count;
+
+    /* The slots that are still free may take saved states. */
+    scheduler->stop_count = scheduler->save_count = 0;
+    chunk = scheduler->chunks;
+    for (moe_seat *next = scheduler->seats; next < past; next++) {
+        if (next->tokens == 0)
+            continue;
+        moe_plan_stops(scheduler, next, chunk);
+        next->samples = moe_prompt_left(next) == 0;
+        chunk->count = next->tokens;
+        chunk++->outputs = next->samples;
+    }
+    return (int)(chunk - scheduler->chunks);
 }
 
 static void finish(moe_scheduler *scheduler, moe_sequence *sequence, moe_finish why, double now)
 {
     moe_request *request = sequence->request;
     const moe_timings timings = {.prompt_ms = sequence->first_token_at - sequence->began_at,
-                                 .predicted_ms = now - sequence->first_token_at};
+                                 .predicted_ms = now - sequence->first_token_at,
+                                 .cached_tokens = sequence->cached};
     request->receiver->finish(request, (int)(sequence->task - request->tasks), sequence->choice,
                               why, &timings);
     moe_roster_remove(&scheduler->roster, sequence);
@@ -257,8 +280,9 @@ static void begin_replies(moe_scheduler *scheduler, const moe_seat *from, double
     }
 }
 
-static void count_work(moe_scheduler *scheduler, int prompt_tokens, double ms)
+static void count_work(moe_scheduler *scheduler, double ms)
 {
+    int prompt_tokens = 0;
     int reply_tokens = 0;
     for (int i = 0; i < scheduler->seat_count; i++) {
         const moe_seat *next = &scheduler->seats[i];
@@ -266,6 +290,7 @@ static void count_work(moe_scheduler *scheduler, int prompt_tokens, double ms)
         if (next->sequence->reply_count > 0) {
             reply_tokens++;
         } else {
+            prompt_tokens += next->tokens;
             request->computed += (uint64_t)next->tokens;
             request->charged += (uint64_t)next->tokens;
         }
@@ -277,8 +302,12 @@ static void deliver(moe_scheduler *scheduler, double now)
 {
     for (int i = 0; i < scheduler->seat_count; i++) {
         const moe_seat *next = &scheduler->seats[i];
+        next->sequence->computed += next->tokens;
+        moe_make_stops(scheduler, next);
+    }
+    for (int i = 0; i < scheduler->seat_count; i++) {
+        const moe_seat *next = &scheduler->seats[i];
         moe_sequence *sequence = next->sequence;
-        sequence->computed += next->tokens;
         if (!next->samples || !sequence->request) /* a request may fail on an earlier row */
             continue;
         if (sequence->reply_count == 0)
@@ -291,20 +320,22 @@ static void deliver(moe_scheduler *scheduler, double now)
 int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
 {
     scheduler->work = (moe_work){0};
+    if (scheduler->roster.cache)
+        moe_cache_tend(scheduler->roster.cache, scheduler->clock());
     moe_choose_sequences(scheduler, scheduler->clock());
     if (remove_obstacle(scheduler))
         return 1;
     if (scheduler->seat_count == 0)
         return 0;
 
-    const int prompt_tokens = moe_share_batch(scheduler);
+    moe_share_batch(scheduler);
     const double began = scheduler->clock();
     if (moe_score_seats(scheduler, write_chunks(scheduler, began), err) < 0)
         return -1;
 
     const double now = scheduler->clock();
-    moe_measure_step(scheduler, prompt_tokens, now - began);
-    count_work(scheduler, prompt_tokens, now - began);
+    count_work(scheduler, now - began);
+    moe_measure_step(scheduler, scheduler->work.prompt_tokens, now - began);
     deliver(scheduler, now);
     return 1;
 }

@@ -8,8 +8,8 @@
 
 #include <sys/queue.h>
 
+#include "engine/cache/cache.h"
 #include "engine/files/vocab.h"
-#include "engine/model/forward.h"
 #include "engine/run/task.h"
 
 /* How long a paused request may keep memory that another one waits for. */
@@ -24,11 +24,17 @@ typedef struct moe_quotas {
     int guest_pages, guest_states; /* beyond those two, for keys that hold no more than this */
     int logits;                    /* in a row; at least the vocabulary */
     size_t page_bytes, state_bytes;
+    uint64_t cache_bytes; /* for saved prompts in RAM; at 0 none is reused */
 } moe_quotas;
 
 static inline int moe_pages_for(int tokens)
 {
     return (tokens + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
+}
+
+static inline moe_vault_shape moe_vault_shape_of(const moe_quotas *quotas)
+{
+    return (moe_vault_shape){quotas->cache_bytes, quotas->page_bytes, quotas->state_bytes};
 }
 
 static inline bool moe_weight_is_valid(double weight)
@@ -37,6 +43,13 @@ static inline bool moe_weight_is_valid(double weight)
 }
 
 typedef struct moe_request moe_request;
+
+typedef struct moe_cache_outcome {
+    moe_cache_verdict verdict;
+    int common; /* as in moe_match */
+    bool has_messages;
+    int message; /* in which those tokens end, as in moe_mark */
+} moe_cache_outcome;
 
 /* Called during a step. They must not call the scheduler. */
 typedef struct moe_receiver {
@@ -61,10 +74,13 @@ struct moe_request {
     void *owner;
     uint64_t key;
     double weight;
+    moe_digest group; /* of those with which it shares prompts */
 
     /* For the caller to read. */
-    uint64_t computed; /* tokens of its prompts */
-    uint64_t charged;  /* those, and the tokens of its replies */
+    moe_cache_outcome outcome; /* of its first task, once it has started */
+    uint64_t cached;           /* tokens of its prompts that were not computed */
+    uint64_t computed;         /* tokens of its prompts */
+    uint64_t charged;          /* those, and the tokens of its replies */
 
     /* The scheduler's own. */
     struct moe_party *party;
@@ -77,6 +93,14 @@ struct moe_request {
     bool paused;
     double paused_at;
     uint64_t refused_at; /* the number of the admission that it first missed, or 0 */
+
+    /* Of its next task. */
+    struct moe_arrival {
+        moe_fetch fetch;
+        uint64_t leader; /* the admission whose prompt it waits for, or 0 */
+        int shared;      /* tokens of that */
+        int no_room_at;  /* 1 + the room at which it last did not fit, or 0 */
+    } entry;
 };
 
 typedef struct moe_scheduler moe_scheduler;
@@ -88,13 +112,17 @@ typedef double (*moe_clock)(void);
 size_t moe_scheduler_bytes(const moe_quotas *quotas);
 
 moe_scheduler *moe_scheduler_new(const moe_quotas *quotas, moe_forward *forward,
-                                 const moe_vocab *vocab, moe_clock clock, moe_error *err);
+                                 const moe_vocab *vocab, const moe_cache_home *home,
+                                 moe_clock clock, moe_error *err);
 void moe_scheduler_free(moe_scheduler *scheduler); /* forgets its requests */
+
+/* NULL if the quotas allow none. Between steps it may be counted, spilled and flushed. */
+moe_cache *moe_scheduler_cache(const moe_scheduler *scheduler);
 
 /* Queues a request, unless a task is outside the limits that task.h states. */
 int moe_scheduler_add(moe_scheduler *scheduler, moe_request *request, moe_error *err);
 
-/* Forgets a request that has not ended, without calling its receiver. */
+/* Forgets a request that has not ended, without calling its receiver. Its progress is saved. */
 void moe_scheduler_cancel(moe_scheduler *scheduler, moe_request *request);
 
 /* A paused request gets no tokens, and its place in the batch goes to others. */
@@ -105,7 +133,8 @@ void moe_request_set_pace(moe_request *request, moe_pace pace, double since);
 
 /*
  * Returns 1 after doing some work, 0 if nothing can run, and -1 if the forward pass has failed.
- * After an abandoned step it can go on, once the requests that had started are cancelled.
+ * After an abandoned step it can go on, once the requests that had started are cancelled; but only
+ * without a cache, which would save their states.
  */
 int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err);
 

@@ -20,6 +20,7 @@
 typedef struct seating {
     moe_scheduler *scheduler;
     double now;
+    bool stuck; /* a first try has seated nobody */
     double turn_steps;
     double weight; /* of the keys that have something to run */
 
@@ -84,9 +85,9 @@ static bool yields_memory(const seating *s, const moe_party *party)
  * A paced reply is never cut, so the only way to have its memory back is to let it finish. That is
  * done if its key has more than its share, or if nothing else can run.
  */
-static bool is_in_the_way(const seating *s, const moe_party *party, bool stuck)
+static bool is_in_the_way(const seating *s, const moe_party *party)
 {
-    if (!stuck)
+    if (!s->stuck)
         return yields_memory(s, party) && party->claims[MOE_MEMORY].credit < 0;
     for (const moe_party *other = moe_first_party(s->scheduler); other;
          other = moe_next_party(other))
@@ -118,13 +119,13 @@ static bool has_candidate(const moe_party *party)
     return party->turn.next_sequence || party->turn.next_request;
 }
 
-static void prepare(seating *s, bool stuck)
+static void prepare(seating *s)
 {
     moe_scheduler *scheduler = s->scheduler;
     s->waiter = find_waiter(scheduler);
     for (moe_party *party = moe_first_party(scheduler); party; party = moe_next_party(party))
         party->turn = (struct moe_turn){.fresh = !party->claims[MOE_SEATS].active,
-                                        .unpaced = is_in_the_way(s, party, stuck)};
+                                        .unpaced = is_in_the_way(s, party)};
     list_sequences(s);
 
     /* A change between two keys moves no more than the smaller one holds. */
@@ -224,20 +225,45 @@ static bool must_wait(const seating *s, const moe_party *party, const moe_task *
              moe_roster_is_guest(&s->scheduler->roster, task, standing_of(party, NULL)));
 }
 
+/* Matching a long prompt takes a while, so one that did not fit is tried again only in other room.
+ */
+static moe_fit fit_of(const seating *s, const moe_party *party, const moe_request *request)
+{
+    const moe_roster *roster = &s->scheduler->roster;
+    if (request->entry.no_room_at == 1 + moe_store_room(roster->pages))
+        return MOE_NO_ROOM;
+    return moe_roster_may_admit(roster, &request->tasks[request->next_task],
+                                standing_of(party, NULL));
+}
+
+typedef enum {
+    ADMITTED,
+    REFUSED,
+    DEFERRED, /* for its own good, so others may pass */
+} admission;
+
 /* A request with more tasks goes to the back, so that it takes turns with the others. */
-static bool admit(const seating *s, moe_party *party, moe_request *request)
+static admission admit(const seating *s, moe_party *party, moe_request *request)
 {
     const moe_task *task = &request->tasks[request->next_task];
     if (must_wait(s, party, task)) {
         party->turn.lacks_memory = true;
-        return false;
+        return REFUSED;
     }
+    moe_roster *roster = &s->scheduler->roster;
     moe_sequence *first = NULL;
-    const moe_fit fit =
-        moe_roster_admit(&s->scheduler->roster, request, task, standing_of(party, NULL), &first);
+    moe_match match = {0};
+    moe_fit fit = fit_of(s, party, request);
+    if (fit == MOE_FITS) {
+        if (moe_awaits_prompt(s->scheduler, request, s->stuck, &match))
+            return DEFERRED;
+        fit = moe_roster_admit(roster, request, task, &match, standing_of(party, NULL), &first);
+        request->entry.no_room_at = 1 + moe_store_room(roster->pages);
+    }
     if (!record_fit(s->scheduler, party, first, fit))
-        return false;
+        return REFUSED;
 
+    moe_note_outcome(request, &match);
     party->turn.held_pages += first->page_count;
     party->turn.held_states++;
     party->turn.admitted = true;
@@ -250,7 +276,7 @@ static bool admit(const seating *s, moe_party *party, moe_request *request)
         TAILQ_INSERT_TAIL(&party->queue, request, link);
     if (request->next_task == 1)
         request->receiver->started(request);
-    return true;
+    return ADMITTED;
 }
 
 /* The key's others may pass a request that does not fit while it waits for those before it. */
@@ -267,11 +293,12 @@ static void admit_one(const seating *s, moe_party *party)
     moe_request *next = party->turn.next_request;
     party->turn.next_request = NULL;
     for (; next; next = first_to_admit(s, TAILQ_NEXT(next, link))) {
-        if (admit(s, party, next)) {
+        const admission answer = admit(s, party, next);
+        if (answer == ADMITTED) {
             party->turn.next_request = first_to_admit(s, TAILQ_FIRST(&party->queue));
             return;
         }
-        if (!may_pass(s->scheduler, next))
+        if (answer == REFUSED && !may_pass(s->scheduler, next))
             return;
     }
 }
@@ -317,7 +344,8 @@ static void fill_seats(seating *s, bool stuck)
     moe_roster *roster = &scheduler->roster;
     scheduler->starved = false;
     scheduler->paced_till = INFINITY;
-    prepare(s, stuck);
+    s->stuck = stuck;
+    prepare(s);
     for (moe_party *party;
          scheduler->seat_count < roster->quotas.parallel && (party = next_in_line(s));) {
         const int room = moe_store_room(roster->pages);

@@ -1,15 +1,23 @@
-/* The inside of a scheduler: seating.c chooses who runs, widths.c with how many tokens, and
- * scores.c fetches what they sample from. */
+/* The inside of a scheduler: seating.c chooses who runs, widths.c with how many tokens, reuse.c
+ * what is saved of them, and scores.c fetches what they sample from. */
 #ifndef MOE_RUN_STEP_H
 #define MOE_RUN_STEP_H
 
 #include "engine/run/filters.h"
 #include "engine/run/parties.h"
 
+/* A place in a prompt at which this step saves the state, and the unit that will have it. */
+typedef struct moe_stop {
+    int at;
+    int32_t state;
+} moe_stop;
+
 typedef struct moe_seat {
     moe_sequence *sequence;
     int tokens;   /* in this step */
     bool samples; /* they reach the end of what it has */
+    const moe_stop *stops;
+    int stop_count;
 
     /* If it samples: from its shortlist, or else from its whole row. */
     moe_constraint constraint;
@@ -34,6 +42,9 @@ struct moe_scheduler {
     double paced_till; /* when the first request that waited for its pace may go on */
     moe_seat *seats;   /* [parallel]; those of one key oldest first */
     int seat_count;
+    moe_stop *stops; /* [moe_most_stops()] */
+    moe_save *saves; /* [parallel]: those of them that are inside a chunk */
+    int stop_count, save_count;
 
     double narrow;     /* prompt tokens that a step beside replies may take, as last measured */
     moe_chunk *chunks; /* [parallel] */
@@ -57,8 +68,24 @@ static inline int moe_prompt_left(const moe_seat *of)
 /* Fills the seats, and sets what the request of each may spend. */
 void moe_choose_sequences(moe_scheduler *scheduler, double now);
 
-/* Gives each seat its tokens, and returns how many are prompt tokens. */
-int moe_share_batch(moe_scheduler *scheduler);
+/* Gives each seat its tokens. */
+void moe_share_batch(moe_scheduler *scheduler);
+
+/*
+ * Whether a request should wait, as more of its next prompt will soon be in the cache. If not, sets
+ * a zeroed `match`. `stuck` says that the sequences of the last step are not running on.
+ */
+bool moe_awaits_prompt(moe_scheduler *scheduler, moe_request *request, bool stuck,
+                       moe_match *match);
+
+/* For the task that has just been admitted. */
+void moe_note_outcome(moe_request *request, const moe_match *match);
+
+/* Before a step, once every state that runs has its place. It may take tokens from the seat. */
+void moe_plan_stops(moe_scheduler *scheduler, moe_seat *seat, moe_chunk *chunk);
+
+/* After it, with the sequence's count brought up to date. */
+void moe_make_stops(moe_scheduler *scheduler, const moe_seat *seat);
 
 moe_draw moe_draw_of(const moe_sequence *sequence, const moe_seat *from);
 

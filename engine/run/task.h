@@ -2,6 +2,7 @@
 #ifndef MOE_RUN_TASK_H
 #define MOE_RUN_TASK_H
 
+#include "engine/cache/marks.h"
 #include "engine/moe.h"
 
 #define MOE_MAX_CHOICES 16
@@ -29,6 +30,8 @@ typedef struct moe_bias {
 typedef struct moe_task {
     const int32_t *prompt; /* valid ids */
     int prompt_count;      /* from 1 to the context less one */
+    const moe_mark *marks; /* as in moe_query */
+    int mark_count;
     int choices;
     int max_tokens;  /* of each choice, 1 or more; the scheduler also stops at a full context */
     bool ignore_eos; /* stop tokens are never sampled */

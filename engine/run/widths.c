@@ -131,17 +131,16 @@ static int give(moe_seat *to, int most)
 }
 
 /* A little for the key's oldest prompt, and the rest for its shortest. */
-static int divide_within_key(const moe_scheduler *scheduler, const moe_party *party)
+static void divide_within_key(const moe_scheduler *scheduler, const moe_party *party)
 {
     const int width = (int)party->claims[MOE_PROMPTS].used;
     moe_seat *next = width > 0 ? oldest_prompt(scheduler, party) : NULL;
     int given = next ? give(next, (least(width, narrow_width(scheduler)) + 3) / 4) : 0;
     while (given < width && (next = shortest_prompt(scheduler, party)))
         given += give(next, width - given);
-    return given;
 }
 
-int moe_share_batch(moe_scheduler *scheduler)
+void moe_share_batch(moe_scheduler *scheduler)
 {
     const int batch = scheduler->roster.quotas.batch;
     int decoding = 0;
@@ -156,8 +155,6 @@ int moe_share_batch(moe_scheduler *scheduler)
     const moe_seat *shortest = shortest_prompt(scheduler, NULL);
     divide_among_keys(scheduler, shortest ? prompt_width(scheduler, decoding, shortest) : 0);
 
-    int given = 0;
     for (const moe_party *party = moe_first_party(scheduler); party; party = moe_next_party(party))
-        given += divide_within_key(scheduler, party);
-    return given;
+        divide_within_key(scheduler, party);
 }

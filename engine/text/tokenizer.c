@@ -34,6 +34,8 @@ typedef struct job {
     size_t limit;
     moe_tokens *out;
     moe_error *err;
+    const moe_stretch *stretches;
+    size_t stretch_count, stretches_ended;
 } job;
 
 static int init(moe_tokenizer *t, const moe_vocab *vocab, moe_error *err)
@@ -85,8 +87,16 @@ static bool encode_word(job *j, moe_str word)
     return true;
 }
 
-/* Text between added tokens. */
-static int encode_plain(job *j, moe_str text)
+/* Before the tokens of the text that ends at byte `end`. */
+static void end_stretches(job *j, size_t end)
+{
+    while (j->out->stretch_ends && j->stretches_ended < j->stretch_count &&
+           j->stretches[j->stretches_ended].end < end)
+        j->out->stretch_ends[j->stretches_ended++] = j->out->count;
+}
+
+/* Text between added tokens. Where normalizing changes its size, offsets hold only near its end. */
+static int encode_plain(job *j, moe_str text, size_t end)
 {
     if (j->tokenizer->rules->nfc && moe_utf8_ascii_prefix(text.data, text.size) < text.size) {
         moe_buf_truncate(&j->normalized, 0);
@@ -99,9 +109,11 @@ static int encode_plain(job *j, moe_str text)
         const size_t size = moe_splitter_word(&j->tokenizer->splitter, text, j->match, j->err);
         if (!size)
             return -1;
+        const size_t rest = text.size - size;
+        end_stretches(j, end > rest ? end - rest : 0);
         if (!encode_word(j, (moe_str){text.data, size}))
             return moe_fail_memory(j->err);
-        text = (moe_str){text.data + size, text.size - size};
+        text = (moe_str){text.data + size, rest};
     }
     return 0;
 }
@@ -111,14 +123,16 @@ static int encode(job *j, moe_added_cursor cursor)
     while (cursor.at < cursor.text.size && j->out->count <= j->limit) {
         const size_t start = cursor.at;
         const moe_added_token *added = moe_added_next(&j->tokenizer->added, &cursor);
-        if (encode_plain(j, (moe_str){cursor.text.data + start, cursor.at - start}))
+        if (encode_plain(j, (moe_str){cursor.text.data + start, cursor.at - start}, cursor.at))
             return -1;
         if (!added || j->out->count > j->limit)
             break;
+        cursor.at += added->text.size;
+        end_stretches(j, cursor.at);
         if (!moe_tokens_push(j->out, added->id))
             return moe_fail_memory(j->err);
-        cursor.at += added->text.size;
     }
+    end_stretches(j, SIZE_MAX);
     return 0;
 }
 
@@ -136,7 +150,9 @@ int moe_tokenize(const moe_tokenizer *tokenizer, moe_str text, const moe_stretch
              .merger = {.tables = &tokenizer->tables},
              .limit = limit,
              .out = out,
-             .err = err};
+             .err = err,
+             .stretches = stretches,
+             .stretch_count = stretch_count};
     const int result =
         j.match ? encode(&j, (moe_added_cursor){text, 0, stretches}) : moe_fail_memory(err);
     pcre2_match_data_free(j.match);

@@ -27,6 +27,7 @@ typedef struct moe_stretch {
 typedef struct moe_tokens {
     int32_t *ids;
     size_t count, capacity;
+    size_t *stretch_ends; /* if set, gets for each stretch the count before the word it ends in */
 } moe_tokens;
 
 /*

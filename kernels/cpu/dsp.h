@@ -120,9 +120,6 @@ typedef struct moe_attended {
 
 /* DeltaNet */
 
-/* A head's state is stored as [value / MOE_STATE_STRIP][key][MOE_STATE_STRIP]. */
-#define MOE_STATE_STRIP 32
-
 typedef struct moe_delta {
     int tokens, head_size;
     const float *queries, *keys, *values; /* [token][head_size] */

@@ -1,7 +1,7 @@
 /*
  * Gated DeltaNet. Only the delta rule is sequential, so the convolution before it and the norm
  * after it are kernels of their own, over all tokens at once. The columns of a head's state are
- * independent: each lies contiguous in memory, and stays in a few lanes' registers for a whole run.
+ * independent: each stays in a few lanes' registers for a whole run.
  */
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
@@ -10,8 +10,9 @@ constexpr float UNIT_EPS = 1e-6f;
 constexpr int HEAD_WARPS = 4;
 
 /* A block of the delta rule takes a strip of columns. A lane holds VECTORS of COLUMNS of them. */
-constexpr int STRIP = MOE_HEAD_STEP;
+constexpr int STRIP = MOE_STATE_STRIP;
 constexpr int COLUMNS = 2;
+constexpr int PAIRS = STRIP / COLUMNS;
 constexpr int VECTORS = 4;
 
 namespace
@@ -183,15 +184,34 @@ template <int Lanes> struct delta_tile {
 template <int Lanes> struct delta_cells {
     float4 at[COLUMNS][VECTORS];
 
-    /* Calls visit(cell, where it lies from the start of the first column). */
-    template <typename Visit> __device__ void each(int size, Visit visit)
+    /* Calls visit(v, where its first key's pair of columns lies). A warp's fill whole sectors. */
+    template <typename Visit> __device__ void each(int size, Visit visit) const
     {
 #pragma unroll
-        for (int c = 0; c < COLUMNS; c++)
-#pragma unroll
-            for (int v = 0; v < VECTORS; v++)
-                if (const int key = 4 * (v * Lanes + threadIdx.x % Lanes); key < size)
-                    visit(at[c][v], c * size + key);
+        for (int v = 0; v < VECTORS; v++)
+            if (const int key = 4 * (v * Lanes + threadIdx.x % Lanes); key < size)
+                visit(v, key * STRIP);
+    }
+
+    __device__ void load(const float *from, int size)
+    {
+        each(size, [&](int v, int first) {
+            const float2 *pairs = (const float2 *)(from + first);
+            const float2 x = pairs[0], y = pairs[PAIRS], z = pairs[2 * PAIRS], w = pairs[3 * PAIRS];
+            at[0][v] = {x.x, y.x, z.x, w.x};
+            at[1][v] = {x.y, y.y, z.y, w.y};
+        });
+    }
+
+    __device__ void store(float *to, int size) const
+    {
+        each(size, [&](int v, int first) {
+            float2 *pairs = (float2 *)(to + first);
+            pairs[0] = {at[0][v].x, at[1][v].x};
+            pairs[PAIRS] = {at[0][v].y, at[1][v].y};
+            pairs[2 * PAIRS] = {at[0][v].z, at[1][v].z};
+            pairs[3 * PAIRS] = {at[0][v].w, at[1][v].w};
+        });
     }
 
     __device__ float column_dot(int c, const float4 (&with)[VECTORS]) const
@@ -235,16 +255,14 @@ static __global__ void __launch_bounds__(delta_tile<Lanes>::THREADS,
     __shared__ tile_type tile;
     const moe_run run = job.step.runs[blockIdx.z];
     const int size = job.layer.head_size, head = blockIdx.y, strip = blockIdx.x * STRIP;
-    const int column = threadIdx.x / Lanes * COLUMNS, offset = (strip + column) * size;
+    const int column = threadIdx.x / Lanes * COLUMNS, offset = strip * size + column;
     const int channel = (head * gridDim.x + blockIdx.x) * tile_type::THREADS + threadIdx.x;
     const size_t out_stride = (size_t)job.layer.value_heads * size;
     float *out = job.layer.out + run.first * out_stride + head * size + strip + column;
 
     delta_cells<Lanes> cells = {};
-    if (run.past) {
-        const float *from = job.state(run.slot, head) + offset;
-        cells.each(size, [&](float4 &cell, int i) { cell = vector_at(from, i); });
-    }
+    if (run.past)
+        cells.load(job.state(run.slot, head) + offset, size);
 
 #pragma unroll 1
     for (int done = 0, i = 0; i <= run.saves; i++) {
@@ -264,8 +282,7 @@ static __global__ void __launch_bounds__(delta_tile<Lanes>::THREADS,
             __syncthreads();
             done += count;
         }
-        float *to = job.state(save.slot, head) + offset;
-        cells.each(size, [&](const float4 &cell, int at) { vector_at(to, at) = cell; });
+        cells.store(job.state(save.slot, head) + offset, size);
         if (channel < job.channels)
             keep_history(job, run, save, channel);
     }

@@ -40,6 +40,9 @@ static struct {
     int client_count;
     uint64_t key; /* of the clients that are added from now on, like the weight */
     double weight;
+    moe_digest group;
+    moe_cache_home home; /* of the next start, like the next */
+    bool stateless;
     double now, ms_a_token;
 } world;
 
@@ -172,13 +175,14 @@ static void start_world(moe_quotas quotas)
     }
     quotas.logits = FAKE_TOKENS;
     quotas.page_bytes = sizeof(world.forward.pages[0]);
-    quotas.state_bytes = sizeof(world.forward.states[0]);
+    quotas.state_bytes = world.stateless ? 0 : sizeof(world.forward.states[0]);
     moe_scheduler_free(world.scheduler);
     world.forward = (moe_forward){.quotas = quotas};
-    world.scheduler =
-        moe_scheduler_new(&quotas, &world.forward, &vocab, fake_clock, &(moe_error){0});
+    world.scheduler = moe_scheduler_new(&quotas, &world.forward, &vocab, &world.home, fake_clock,
+                                        &(moe_error){0});
     world.client_count = 0;
     world.key = 0;
+    world.group = (moe_digest){0};
     world.weight = 1;
     world.now = world.ms_a_token = 0;
 }
@@ -211,12 +215,13 @@ static client *add_tasks(const moe_task *tasks, int count)
                                    .receiver = &receiver,
                                    .owner = added,
                                    .key = world.key,
-                                   .weight = world.weight};
+                                   .weight = world.weight,
+                                   .group = world.group};
     added->ended = moe_scheduler_add(world.scheduler, &added->request, &added->err) < 0;
     return added;
 }
 
-static client *add(int prompt_count, int max_tokens, int choices)
+static inline client *add(int prompt_count, int max_tokens, int choices)
 {
     const moe_task task = make_task(prompt_count, max_tokens, choices);
     return add_tasks(&task, 1);
@@ -228,12 +233,12 @@ static void cancel(client *leaving)
     leaving->ended = true;
 }
 
-static void stall(client *reader, bool stalled)
+static inline void stall(client *reader, bool stalled)
 {
     moe_scheduler_pause(world.scheduler, &reader->request, stalled);
 }
 
-static int step(void)
+static inline int step(void)
 {
     const long before = allocations;
     const int worked = moe_scheduler_step(world.scheduler, &(moe_error){0});
@@ -242,7 +247,7 @@ static int step(void)
     return worked;
 }
 
-static void run_until_idle(void)
+static inline void run_until_idle(void)
 {
     for (int steps = 0; step(); steps++)
         assert_true(steps < 1000000);
@@ -255,12 +260,12 @@ static void assert_served(const client *served)
 }
 
 /* For a run without cancels: each prompt once, and each token of a reply but the last. */
-static void assert_all_served_without_waste(void)
+static inline void assert_all_served_without_waste(void)
 {
     long needed = 0;
     for (const client *next = world.clients; next < world.clients + world.client_count; next++) {
         assert_served(next);
-        needed += next->tokens;
+        needed += next->tokens - (long)next->request.cached;
         for (int task = 0; task < next->request.task_count; task++)
             needed += next->tasks[task].prompt_count - next->tasks[task].choices;
     }

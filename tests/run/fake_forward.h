@@ -29,7 +29,7 @@ struct moe_forward {
     moe_shortlist lists[FAKE_SLOTS];
 
     int step_tokens; /* in the last step */
-    long tokens, exports, imports, copies, fetches;
+    long tokens, exports, imports, copies, fetches, saves;
 };
 
 static uint64_t fake_mix(uint64_t hash, uint64_t value)
@@ -52,13 +52,20 @@ static void fake_store(moe_forward *forward, const moe_chunk *chunk)
     uint64_t *state = &forward->states[chunk->slot];
     if (chunk->past == 0)
         *state = 0;
+    const moe_save *save = chunk->saves;
     for (int i = 0; i < chunk->count; i++) {
         const int at = chunk->past + i;
         const int page = chunk->pages[at / MOE_PAGE_TOKENS];
         assert_in_range(page, 0, moe_pages_for(forward->quotas.context) - 1);
         forward->pages[page][at % MOE_PAGE_TOKENS] = chunk->tokens[i];
         *state = fake_mix(*state, chunk->tokens[i]);
+        if (save < chunk->saves + chunk->save_count && save->after == i + 1) {
+            assert_in_range(save->slot, 0, forward->quotas.parallel - 1);
+            forward->states[save++->slot] = *state;
+            forward->saves++;
+        }
     }
+    assert_ptr_equal(save, chunk->saves + chunk->save_count);
     forward->step_tokens += chunk->count;
 }
 
@@ -86,11 +93,17 @@ int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, 
             hash = fake_mix(
                 hash, forward->pages[chunk->pages[at / MOE_PAGE_TOKENS]][at % MOE_PAGE_TOKENS]);
         float *logits = forward->logits[row++];
-        fake_logits(logits, hash, forward->states[chunk->slot]);
+        fake_logits(logits, hash,
+                    forward->quotas.state_bytes ? forward->states[chunk->slot] : hash);
         if (chunk->tokens[chunk->count - 1] == FAKE_POISON)
             logits[7] = NAN;
     }
     return 0;
+}
+
+bool moe_forward_is_lost(const moe_forward *forward)
+{
+    return forward->broken;
 }
 
 moe_shortlisting *moe_forward_shortlisting(moe_forward *forward)
@@ -168,6 +181,8 @@ void moe_forward_copy_state(moe_forward *f, int to, int from)
 
 void moe_forward_export_page(moe_forward *f, int page, void *to)
 {
+    if (f->broken)
+        return;
     fake_move(to, f->pages[page], f->quotas.page_bytes, &f->exports);
 }
 

@@ -9,6 +9,9 @@ static int between(int least, int most)
     return least + (int)(lrand48() % (most - least + 1));
 }
 
+/* If set, gives each random task its prompt. */
+static void (*reshape_task)(moe_task *task);
+
 static void add_random_client(int context, int keys)
 {
     world.key = between(1, keys);
@@ -21,6 +24,8 @@ static void add_random_client(int context, int keys)
         tasks[i] = make_task(prompt, between(1, between(0, 3) ? 40 : 400), choices);
         tasks[i].ignore_eos = between(0, 1);
         tasks[i].sampling.top_k = between(0, 3);
+        if (reshape_task)
+            reshape_task(&tasks[i]);
     }
     add_tasks(tasks, count)->stop_after = between(0, 4) ? 0 : between(1, 30);
 }
@@ -71,19 +76,24 @@ static void act_at_random(bool losses, int keys)
         assert_no_deadlock();
 }
 
-static void run_random_mix(bool losses, int keys)
+static moe_quotas random_quotas(int longest_context)
 {
-    const int context = between(20, 300);
+    const int context = between(20, longest_context);
     const int parallel = between(1, 6);
-    start_world((moe_quotas){.context = context,
-                             .parallel = parallel,
-                             .batch = between(parallel, 100),
-                             .aside_pages = between(1, moe_pages_for(context)),
-                             .aside_states = between(1, 3),
-                             .guest_pages = between(0, 2),
-                             .guest_states = between(0, 1)});
+    return (moe_quotas){.context = context,
+                        .parallel = parallel,
+                        .batch = between(parallel, longest_context / 3),
+                        .aside_pages = between(1, moe_pages_for(context)),
+                        .aside_states = between(1, 3),
+                        .guest_pages = between(0, 2),
+                        .guest_states = between(0, 1)};
+}
+
+static void run_random_mix(moe_quotas quotas, bool losses, int keys)
+{
+    start_world(quotas);
     world.forward.offers_shortlists = between(0, 1);
-    add_random_client(context, keys);
+    add_random_client(quotas.context, keys);
     while (world.client_count < 24)
         act_at_random(losses, keys);
 

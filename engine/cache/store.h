@@ -4,9 +4,12 @@
  * A unit has a lasting number, and lies in one of the forward pass's numbered places, or aside in
  * host memory, or nowhere while it is blank. Each step pins the units that it needs; a unit is set
  * aside only when a pinned one needs its place. Nothing allocates after moe_store_new().
+ *
+ * A kept unit outlasts its last reference. It is then idle: it counts as neither used nor in the
+ * way, and its keeper is asked to let it go before any other is set aside.
  */
-#ifndef MOE_RUN_STORE_H
-#define MOE_RUN_STORE_H
+#ifndef MOE_CACHE_STORE_H
+#define MOE_CACHE_STORE_H
 
 #include "engine/model/forward.h"
 
@@ -39,6 +42,24 @@ void moe_store_share(moe_store *store, int32_t id);
 void moe_store_release(moe_store *store, int32_t id);
 bool moe_store_is_shared(const moe_store *store, int32_t id);
 
+/* A unit in a place that is free now, or -1. Nothing moves for it. */
+int32_t moe_store_take_spare(moe_store *store);
+
+/* Must bring the store nearer to having a free place: by forgetting this idle unit, or others. */
+typedef void (*moe_reclaim)(void *context, void *keeper);
+
+void moe_store_set_reclaim(moe_store *store, moe_reclaim reclaim, void *context);
+void moe_store_keep(moe_store *store, int32_t id, void *keeper);
+void moe_store_forget(moe_store *store, int32_t id);
+const void *moe_store_keeper(const moe_store *store, int32_t id);
+
+/* Reclaims the idle units that lie aside, whose room the next step may need. */
+void moe_store_tidy(moe_store *store);
+
+/* Copies a unit out, wherever it lies; and fills a pinned, blank one. */
+void moe_store_export(moe_store *store, int32_t id, void *to);
+void moe_store_import(moe_store *store, int32_t id, const void *from);
+
 void moe_store_unpin_all(moe_store *store);
 
 /* Places that no pinned unit claims. */
@@ -58,7 +79,7 @@ void moe_store_settle(moe_store *store);
 /* Brings a pinned unit into a place, if it is not in one, and returns that place. */
 int32_t moe_store_place(moe_store *store, int32_t id);
 
-/* Whether the books balance, given the references that holders claim in all. */
-bool moe_store_audit(const moe_store *store, int64_t references);
+/* Whether the books balance, given the references and the kept units that others claim. */
+bool moe_store_audit(const moe_store *store, int64_t references, int kept);
 
 #endif

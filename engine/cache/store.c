@@ -1,7 +1,9 @@
-#include "engine/run/store.h"
+#include "engine/cache/store.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 
 #define NONE (-1)
 
@@ -10,6 +12,8 @@ typedef struct unit {
     int32_t place, shelf; /* at most one is set; a shelf is room for a unit in host memory */
     int32_t source;       /* the unit that it is about to be a copy of */
     uint64_t pinned_in;   /* a round */
+    void *keeper;
+    TAILQ_ENTRY(unit) link; /* while it is idle */
 } unit;
 
 /* Free numbers. The last one freed is used first, so little memory is ever touched. */
@@ -29,6 +33,11 @@ struct moe_store {
     stack copies; /* units with a source */
     uint8_t *shelves;
 
+    TAILQ_HEAD(, unit) idle; /* those on shelves, then by how long */
+    int used;
+    moe_reclaim reclaim;
+    void *context;
+
     uint64_t round;
     int pinned;
     int hand; /* the place at which the search for an unpinned unit goes on */
@@ -45,11 +54,17 @@ static size_t shelf_bytes(const moe_store_shape *shape)
     return (size_t)shelf_count(shape) * shape->unit_bytes + 1;
 }
 
+/* Every place may hold an idle unit beside those in use. */
+static int id_count(const moe_store_shape *shape)
+{
+    return shape->units + shape->places;
+}
+
 static size_t book_bytes(const moe_store_shape *shape)
 {
     const size_t numbers =
-        (size_t)shape->units + 3 * (size_t)shape->places + (size_t)shelf_count(shape);
-    return sizeof(moe_store) + (size_t)shape->units * sizeof(unit) + numbers * sizeof(int32_t);
+        (size_t)id_count(shape) + 3 * (size_t)shape->places + (size_t)shelf_count(shape);
+    return sizeof(moe_store) + (size_t)id_count(shape) * sizeof(unit) + numbers * sizeof(int32_t);
 }
 
 size_t moe_store_bytes(const moe_store_shape *shape)
@@ -84,8 +99,9 @@ moe_store *moe_store_new(const moe_store_shape *shape, const moe_movers *movers,
         return NULL;
     *store = (moe_store){.shape = *shape, .movers = *movers, .forward = forward, .round = 1};
     store->units = (unit *)(store + 1);
-    store->tenants = (int32_t *)(store->units + shape->units);
-    int32_t *next = fill(&store->free_units, store->tenants + shape->places, shape->units);
+    store->tenants = (int32_t *)(store->units + id_count(shape));
+    TAILQ_INIT(&store->idle);
+    int32_t *next = fill(&store->free_units, store->tenants + shape->places, id_count(shape));
     next = fill(&store->free_places, next, shape->places);
     store->copies.items = fill(&store->free_shelves, next, shelf_count(shape));
 
@@ -107,19 +123,34 @@ void moe_store_free(moe_store *store)
 
 int moe_store_used(const moe_store *store)
 {
-    return store->shape.units - store->free_units.count;
+    return store->used;
 }
 
 int32_t moe_store_take(moe_store *store)
 {
     const int32_t id = pop(&store->free_units);
     store->units[id] = (unit){.references = 1, .place = NONE, .shelf = NONE, .source = NONE};
+    store->used++;
     return id;
 }
 
 void moe_store_share(moe_store *store, int32_t id)
 {
-    store->units[id].references++;
+    unit *shared = &store->units[id];
+    if (shared->references++ > 0)
+        return;
+    TAILQ_REMOVE(&store->idle, shared, link);
+    store->used++;
+}
+
+static void discard(moe_store *store, int32_t id)
+{
+    const unit *gone = &store->units[id];
+    if (gone->place != NONE)
+        push(&store->free_places, gone->place);
+    if (gone->shelf != NONE)
+        push(&store->free_shelves, gone->shelf);
+    push(&store->free_units, id);
 }
 
 void moe_store_release(moe_store *store, int32_t id)
@@ -127,11 +158,45 @@ void moe_store_release(moe_store *store, int32_t id)
     unit *released = &store->units[id];
     if (--released->references > 0)
         return;
-    if (released->place != NONE)
-        push(&store->free_places, released->place);
-    if (released->shelf != NONE)
-        push(&store->free_shelves, released->shelf);
-    push(&store->free_units, id);
+    store->used--;
+    if (!released->keeper)
+        discard(store, id);
+    else if (released->shelf != NONE)
+        TAILQ_INSERT_HEAD(&store->idle, released, link);
+    else
+        TAILQ_INSERT_TAIL(&store->idle, released, link);
+}
+
+void moe_store_set_reclaim(moe_store *store, moe_reclaim reclaim, void *context)
+{
+    store->reclaim = reclaim;
+    store->context = context;
+}
+
+void moe_store_keep(moe_store *store, int32_t id, void *keeper)
+{
+    store->units[id].keeper = keeper;
+}
+
+void moe_store_forget(moe_store *store, int32_t id)
+{
+    unit *forgotten = &store->units[id];
+    forgotten->keeper = NULL;
+    if (forgotten->references > 0)
+        return;
+    TAILQ_REMOVE(&store->idle, forgotten, link);
+    discard(store, id);
+}
+
+const void *moe_store_keeper(const moe_store *store, int32_t id)
+{
+    return store->units[id].keeper;
+}
+
+void moe_store_tidy(moe_store *store)
+{
+    for (const unit *first; (first = TAILQ_FIRST(&store->idle)) && first->shelf != NONE;)
+        store->reclaim(store->context, first->keeper);
 }
 
 bool moe_store_is_shared(const moe_store *store, int32_t id)
@@ -190,6 +255,8 @@ static int32_t set_aside(moe_store *store, int32_t id)
 /* A pinned unit lacks a place, so some place is free or holds an unpinned one. */
 static int32_t vacate(moe_store *store)
 {
+    while (store->free_places.count == 0 && !TAILQ_EMPTY(&store->idle))
+        store->reclaim(store->context, TAILQ_FIRST(&store->idle)->keeper);
     if (store->free_places.count > 0)
         return pop(&store->free_places);
     while (is_pinned(store, store->tenants[store->hand]))
@@ -216,6 +283,29 @@ int32_t moe_store_place(moe_store *store, int32_t id)
     return wanted->place;
 }
 
+int32_t moe_store_take_spare(moe_store *store)
+{
+    if (store->free_places.count == 0)
+        return NONE;
+    const int32_t id = moe_store_take(store);
+    move_in(store, id, pop(&store->free_places));
+    return id;
+}
+
+void moe_store_export(moe_store *store, int32_t id, void *to)
+{
+    const unit *wanted = &store->units[id];
+    if (wanted->shelf != NONE)
+        memcpy(to, shelf_memory(store, wanted->shelf), store->shape.unit_bytes);
+    else
+        store->movers.export(store->forward, wanted->place, to);
+}
+
+void moe_store_import(moe_store *store, int32_t id, const void *from)
+{
+    store->movers.import(store->forward, moe_store_place(store, id), from);
+}
+
 int32_t moe_store_unshare(moe_store *store, int32_t id)
 {
     const int32_t copy = moe_store_take(store);
@@ -240,23 +330,28 @@ void moe_store_settle(moe_store *store)
     }
 }
 
-bool moe_store_audit(const moe_store *store, int64_t references)
+bool moe_store_audit(const moe_store *store, int64_t references, int kept)
 {
     int used = 0;
+    int idle = 0;
     int placed = 0;
     int shelved = 0;
-    for (int32_t id = 0; id < store->shape.units; id++) {
+    for (int32_t id = 0; id < id_count(&store->shape); id++) {
         const unit *held = &store->units[id];
-        if (held->references == 0)
+        if (held->references == 0 && !held->keeper)
             continue;
         if (held->place != NONE && (held->shelf != NONE || store->tenants[held->place] != id))
             return false;
         references -= held->references;
-        used++;
+        kept -= held->keeper != NULL;
+        ++*(held->references ? &used : &idle);
         placed += held->place != NONE;
         shelved += held->shelf != NONE;
     }
-    return references == 0 && used == moe_store_used(store) &&
+    const bool all_counted = used + idle + store->free_units.count == id_count(&store->shape);
+    for (const unit *listed = TAILQ_FIRST(&store->idle); listed; listed = TAILQ_NEXT(listed, link))
+        idle--;
+    return references == 0 && kept == 0 && idle == 0 && used == store->used && all_counted &&
            placed + store->free_places.count == store->shape.places &&
            shelved + store->free_shelves.count == shelf_count(&store->shape);
 }
