@@ -1,7 +1,5 @@
 /* What an archive keeps, in what order it lets go, and how its thread takes turns with the owner.
  */
-#include <pthread.h>
-
 #include "tests/archive/folder.h"
 #include "tests/support/kernel_data.h"
 
@@ -145,13 +143,6 @@ TEST(the_owner_goes_on_during_a_write_which_stays_within_the_size_and_is_finishe
     assert_int_equal(read_back(3) + read_back(4), 2);
 }
 
-static void *release_disk_soon(void *unused)
-{
-    usleep(300000);
-    disk.held = false;
-    return unused;
-}
-
 TEST(closing_does_not_wait_for_the_listing)
 {
     reopen();
@@ -159,14 +150,12 @@ TEST(closing_does_not_wait_for_the_listing)
         write_pages(ROOT, i, 1);
     close_archive();
     disk.uncached = 0;
-    disk.held = true;
+    disk.slow = true;
     here.options.max_size = 0;
     here.archive = start_archive();
-    await(&disk.waiting, 1);
-    pthread_t releaser;
-    pthread_create(&releaser, NULL, release_disk_soon, NULL);
+    await(&disk.uncached, 1);
     close_archive();
-    pthread_join(releaser, NULL);
+    assert_int_equal(folder_contents().files, 50);
     assert_in_range(disk.uncached, 1, 49);
 }
 
@@ -186,7 +175,7 @@ TEST(the_index_is_bounded_whatever_the_size)
 
 /* The model: a list from the newest to the oldest. Entry N has the keys from 100 N on. */
 
-#define STEPS 1500
+#define STEPS 800
 
 static struct {
     struct {

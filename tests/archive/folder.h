@@ -32,6 +32,7 @@ static struct {
     atomic_int blocks;        /* its size, if it is to be small */
     atomic_int others_blocks; /* of those, what is not the archive's */
     atomic_int held, waiting; /* files cannot be closed while it is held */
+    atomic_int slow;
     atomic_int syncs, dates_set, uncached;
 } disk;
 
@@ -107,6 +108,8 @@ WRAP(int, posix_fadvise, int fd, off_t offset, off_t size, int advice)
 {
     if (advice == POSIX_FADV_DONTNEED) {
         disk.uncached++;
+        if (disk.slow)
+            usleep(200000);
         for (; disk.held; usleep(200))
             disk.waiting = true;
     }
@@ -156,7 +159,8 @@ static inline void assert_logged(int lines, const char *part)
     if (here.lines != lines)
         fail_msg("%d lines, not %d: %s", here.lines, lines, here.log);
     assert_contains(here.log, part);
-    here.lines = here.log[0] = 0;
+    here.lines = 0;
+    here.log[0] = '\0';
 }
 
 static inline void close_archive(void)
