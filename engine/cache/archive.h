@@ -11,8 +11,8 @@
 #include "engine/moe.h"
 
 typedef struct moe_archive_options {
-    const char *path;   /* of `cache_path` */
-    const char *folder; /* this archive's own within it, made if missing */
+    const char *path;   /* of `cache_path`; its last part is made if missing */
+    const char *folder; /* the name of this archive's own within it, made if missing */
     uint64_t max_size;
     moe_digest identity; /* of the model and the KV types; entries of another are dropped */
     size_t page_bytes, snapshot_bytes;
@@ -50,7 +50,7 @@ moe_parcel *moe_archive_wait(moe_archive *archive);
 
 /*
  * Starts to fetch a snapshot, or a page and those that follow it in its entry. A damaged entry is
- * dropped, so whatever fails to be read is no longer had.
+ * dropped, so whatever fails to be read is no longer had. A read does not count as a use.
  */
 void moe_archive_read(moe_archive *archive, const moe_digest *key);
 
