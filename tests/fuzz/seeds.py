@@ -6,6 +6,7 @@ The target's own source says how its input is laid out.
 
 import json
 import re
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from itertools import cycle
@@ -253,6 +254,15 @@ def keys_seeds() -> Iterator[bytes]:
     yield f"{text} # 🌍".encode("utf-16")
 
 
+def entry_seeds() -> Iterator[bytes]:
+    for kind, count, tail in (0, 1, 0), (0, 3, 0), (0, 256, 0), (1, 1, 0), (1, 1, 31):
+        fields = struct.pack("<8sII16xQQII32x", b"MOECACHE", 1, kind, 4, 9, count, tail)
+        keys = b"".join(bytes([number]) * 16 for number in range(count))
+        yield b"\1" + fields + keys + bytes(16) + b"d" * (9 if kind else 4 * count)
+    for ending in b"moe", b"0000abcd.tmp":
+        yield b"\0" + b"0123456789abcdef" * 2 + b"-021." + ending
+
+
 NUMBERS = ["-1", "2147483648", "9223372036854775807", "-9223372036854775808", "1e308", "1e-320"]
 JSON_WORDS = [*NUMBERS, "null", "true", "false", "[]", "{}", '":', r"\u0000", r"\u0001", r"\ud83d"]
 JINJA_WORDS = [
@@ -296,6 +306,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str], list[str]]] =
     "reply": (reply_seeds, [], JSON_WORDS + CALL_WORDS),
     "schema": (schema_seeds, ["text/grammar/*.c"], [*JSON_WORDS, '"$ref":"#"', "</parameter>"]),
     "keys": (keys_seeds, ["keys/*.c"], [*NUMBERS, "\r", "\ufeff", "1000000000000"]),
+    "entry": (entry_seeds, ["cache/entry.c"], []),
 }
 
 

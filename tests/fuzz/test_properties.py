@@ -18,6 +18,7 @@ ROUNDS = {
     "reply": 5000,
     "schema": 3000,
     "keys": 10000,
+    "entry": 10000,
 }
 
 
