@@ -9,8 +9,8 @@ static int others_states(const moe_quotas *quotas)
 }
 
 /*
- * Each store has a unit beyond the first's share and the others'. When the first copies a shared
- * unit to write to it, the original passes to the others, whose share may be full already.
+ * Each store has a unit beyond the first's share and the others'. When the first's prompt forks,
+ * the unit that each choice will write to passes to the others, whose share may be full already.
  */
 static moe_store_shape page_shape(const moe_quotas *quotas)
 {
@@ -115,18 +115,29 @@ static int shared_pages(const moe_sequence *a, const moe_sequence *b)
     return low;
 }
 
-/* What the others would hold if it were first. The choices that come next after it inherit its. */
+static int most(int a, int b)
+{
+    return a > b ? a : b;
+}
+
+/*
+ * What the others would hold if it were first. The choices that come next after it will each be
+ * first in turn, so the prompt that they all have is not counted.
+ */
 static int held_behind(const moe_roster *roster, const moe_sequence *front)
 {
+    int lent = 0, lent_to_choices = 0;
+    bool comes_next = true;
     const moe_sequence *other = TAILQ_FIRST(&roster->live);
-    while (other && other->admission == front->admission)
-        other = TAILQ_NEXT(other, link);
-    int lent = 0;
     for (; other; other = TAILQ_NEXT(other, link)) {
-        const int shared = other == front ? 0 : shared_pages(front, other);
-        lent = shared > lent ? shared : lent;
+        comes_next &= other->admission == front->admission;
+        int *longest = comes_next ? &lent_to_choices : &lent;
+        if (other != front)
+            *longest = most(*longest, shared_pages(front, other));
     }
-    return moe_store_used(roster->pages) - front->page_count + lent;
+    const int inherited = most(lent, front->task->prompt_count / MOE_PAGE_TOKENS);
+    return moe_store_used(roster->pages) - front->page_count + lent +
+           most(0, lent_to_choices - inherited);
 }
 
 /* Whether the rule lets a sequence, or a newcomer (NULL), take so many more pages and states. */
@@ -146,8 +157,8 @@ static verdict may_take(const moe_roster *roster, const moe_sequence *sequence,
         return REFUSED;
 
     const bool few_pages = standing.pages + pages <= quotas->guest_pages;
-    const int most = quotas->aside_pages + (few_pages ? quotas->guest_pages : 0);
-    if (pages == 0 || held_behind(roster, first) + pages <= most)
+    const int limit = quotas->aside_pages + (few_pages ? quotas->guest_pages : 0);
+    if (pages == 0 || held_behind(roster, first) + pages <= limit)
         return GRANTED;
 
     const int behind =
@@ -385,6 +396,10 @@ bool moe_roster_audit(const moe_roster *roster)
         books.trails -= held->trail.tip != NULL;
         sequences++;
     }
+    const moe_sequence *first = TAILQ_FIRST(&roster->live);
+    const moe_store_shape shape = page_shape(&roster->quotas);
+    if (first && held_behind(roster, first) - books.page_references > shape.units - shape.places)
+        return false;
     return sequences == sequence_count(&roster->quotas) && books.trails == 0 &&
            moe_store_audit(roster->pages, pages, books.kept_pages) &&
            moe_store_audit(roster->states, states, 0);

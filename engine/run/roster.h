@@ -5,7 +5,7 @@
  * aside. The first can therefore always grow to the whole context, and when it ends the rule
  * holds for the next. A sequence that would break the rule goes to the front if the rule then
  * holds and it is its key's oldest, and otherwise waits. So each key's are in order of age.
- * A page that the first shares with another request counts as that one's, which may outlast it.
+ * A page that the first shares with another sequence counts as that one's, which may outlast it.
  *
  * The last of the room to set aside is for guests: keys that hold next to nothing.
  */
