@@ -227,12 +227,13 @@ moe_route moe_route_find(const char *path, size_t size, size_t *id_offset);
 
 #define MOE_NAME_SIZE 256
 
-/* Finds the top-level `model` and `stream` of a JSON body, a slice at a time. Zero it first. */
+/* Finds what a host routes on in a JSON body, a slice at a time. Zero it first. */
 typedef struct moe_scan {
     char model[MOE_NAME_SIZE]; /* unescaped; empty if absent or not a string */
     bool model_too_long;
     bool stream;
-    uint32_t state[16]; /* private */
+    uint64_t conversation; /* a hash that is the same for all its turns; 0 if there is no text */
+    uint32_t state[36];    /* private */
 } moe_scan;
 
 /* Never fails: the engine reports malformed JSON. */

@@ -109,6 +109,99 @@ static void scanner_reports_a_name_that_does_not_fit(void **state)
     }
 }
 
+/* The same at every split. `quoted` has ' for ". */
+static uint64_t conversation_of(const char *quoted)
+{
+    char *body = strdup(quoted);
+    for (char *quote = body; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    const size_t size = strlen(body);
+    const uint64_t hash = scan_in_slices(body, 0, 1).conversation;
+    for (size_t split = 0; split <= size; split++)
+        assert_int_equal(scan_in_slices(body, split, size).conversation, hash);
+    free(body);
+    return hash;
+}
+
+#define SYSTEM "{'role':'system','content':'Be brief.'}"
+#define ASKED "{'role':'user','content':'Why é?'}"
+#define ANSWERED "{'role':'assistant','content':'So.'},{'role':'user','content':'More'}"
+#define NOTES "{'role':'developer','content':'Rules'},{'role':'user','content':'Notes'}"
+#define CHATML "<|im_start|>system\\nA helpful assistant<|im_end|><|im_start|>user\\n"
+
+static void a_conversation_has_one_hash_of_its_own(void **state)
+{
+    (void)state;
+    static const char *const conversations[][8] = {
+        {
+            "{'messages':[" SYSTEM "," ASKED "]}",
+            "{'model':'m','messages':[" SYSTEM "," ASKED "," ANSWERED "],'tools':[{'text':'t'}]}",
+            "{'messages':[{'content':'Be brief. ','role':'developer'},"
+            "{'content':'Why \\u00e9?\\n','name':'n','r\\u006fle':'user'}]}",
+            "{'messages':[" SYSTEM ",{'content':[{'type':'text','text':'Why'},"
+            "{'cache_control':{'type':'ephemeral','text':'no'},'text':'é?'}],'role':'user'}]}",
+            "{'messages':[" SYSTEM "," ASKED ",{'role':'system','content':'Reminder'}]}",
+            "{'messages':[" SYSTEM ",{'role':'assistant','content':'Hello'}," ASKED "," ANSWERED
+            "]}",
+            "{'prompt_cache_key':null,'messages':[" SYSTEM "," ASKED "],'prompt_cache_key':''}",
+        },
+        {"{'messages':[" SYSTEM ",{'role':'user','content':'How?'}]}"},
+        {"{'messages':[{'role':'system','content':'Be long.'}," ASKED "]}"},
+        {"{'messages':[" ASKED "]}", "{'input':'Why é?'}", "{'input':[" ASKED "," ANSWERED "]}"},
+        {
+            "{'system':'Be brief.','messages':[" ASKED "]}",
+            "{'messages':[" ASKED "," ANSWERED "],'system':[{'type':'text','text':"
+            "'x-anthropic-billing-header: cch=1;'},{'text':'Be brief.','cache_control':{}}]}",
+            "{'system':'x-anthropic-billing-header: cch=2;\\nBe brief.','messages':[" ASKED "]}",
+        },
+        {"{'system':'x-anthropic-other: 1\\nBe brief.','messages':[" ASKED "]}"},
+        {
+            "{'instructions':'Code.','input':[" NOTES "," ASKED "]}",
+            "{'input':[" NOTES "," ASKED ",{'type':'reasoning','content':[{'text':'Hm'}]}," NOTES
+            "],'instructions':'Code.'}",
+        },
+        {"{'instructions':'Code.','input':[" NOTES ",{'role':'user','content':'How?'}]}"},
+        {
+            "{'prompt_cache_key':'a','input':[" ASKED "]}",
+            "{'input':'Compacted','prompt_cache_key':'a'}",
+        },
+        {"{'prompt_cache_key':'b','input':[" ASKED "]}"},
+        {
+            "{'prompt':'" CHATML "Why?<|im_end|><|im_start|>assistant\\n'}",
+            "{'prompt':['" CHATML "Why?<|im_end|><|im_start|>assistant\\nSo.<|im_end|>More']}",
+        },
+        {"{'prompt':'" CHATML "How?<|im_end|><|im_start|>assistant\\n'}"},
+        {"{'prompt':[1,2,3]}", "{'prompt':[[1, 2, 3]]}"},
+        {"{'prompt':[1,2,4]}"},
+    };
+    uint64_t hashes[COUNT_OF(conversations)];
+    for (size_t i = 0; i < COUNT_OF(conversations); i++) {
+        hashes[i] = conversation_of(conversations[i][0]);
+        assert_int_not_equal(hashes[i], 0);
+        for (const char *const *turn = conversations[i] + 1; *turn; turn++)
+            assert_int_equal(conversation_of(*turn), hashes[i]);
+        for (size_t other = 0; other < i; other++)
+            assert_int_not_equal(hashes[other], hashes[i]);
+    }
+    assert_int_equal(conversation_of("{'content':'a','x':{'prompt':'b'},'messages':[]}"), 0);
+}
+
+static uint64_t conversation_after_filler(const char *start, const char *end)
+{
+    char body[2048];
+    snprintf(body, sizeof(body), "{'prompt':'%s%01500d%s'}", start, 0, end);
+    return conversation_of(body);
+}
+
+static void a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer(void **state)
+{
+    (void)state;
+    assert_int_equal(conversation_after_filler("a", ""), conversation_after_filler("a", "more"));
+    assert_int_not_equal(conversation_after_filler("a", ""), conversation_after_filler("b", ""));
+    assert_int_not_equal(conversation_after_filler("a", "Why?||>assistant"),
+                         conversation_after_filler("a", "How?||>assistant"));
+}
+
 static void jobs_get_distinct_ids(void **state)
 {
     (void)state;
@@ -211,6 +304,8 @@ int main(void)
         cmocka_unit_test(paths_route_on_their_end),
         cmocka_unit_test(scanner_agrees_at_every_split),
         cmocka_unit_test(scanner_reports_a_name_that_does_not_fit),
+        cmocka_unit_test(a_conversation_has_one_hash_of_its_own),
+        cmocka_unit_test(a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer),
         cmocka_unit_test(jobs_get_distinct_ids),
         TINY_TEST(listings_give_the_served_window),
         cmocka_unit_test(errors_have_openais_shape),

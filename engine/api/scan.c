@@ -1,13 +1,16 @@
 /*
- * Finds `model` and `stream` in a body without parsing it. On valid JSON it agrees with the
- * parser: escapes count in keys too, and of two members with one name the later wins.
+ * Finds `model`, `stream` and a conversation's opening in a body without parsing it. On valid JSON
+ * the first two agree with the parser: escapes count in keys too, and of two members with one name
+ * the later wins.
  */
 #include <string.h>
 #include <utf8proc.h>
 
+#include "engine/api/opening.h"
 #include "engine/moe.h"
 
 #define REPLACEMENT 0xFFFD
+#define LEVELS 6 /* nothing that lies deeper matters */
 
 typedef enum {
     BETWEEN,
@@ -16,43 +19,74 @@ typedef enum {
     IN_HEX,
 } place;
 
-/* Where the characters of the current string go. */
+/* What a value is, by where it stands. */
 typedef enum {
-    TO_NOWHERE,
-    TO_KEY,
-    TO_MODEL,
-} sink;
+    NOTHING,
+    NAME, /* of a member */
+    BODY,
+    MODEL,
+    STREAM,
+    CACHE_KEY,
+    SYSTEM,
+    PROMPT,
+    HISTORY,
+    MESSAGE,
+    ROLE,
+    CONTENT,
+} meaning;
+
+static const struct {
+    const char *name;
+    meaning within, is;
+} members[] = {
+    {"model", BODY, MODEL},   {"stream", BODY, STREAM},       {"prompt_cache_key", BODY, CACHE_KEY},
+    {"system", BODY, SYSTEM}, {"instructions", BODY, SYSTEM}, {"text", SYSTEM, SYSTEM},
+    {"prompt", BODY, PROMPT}, {"messages", BODY, HISTORY},    {"input", BODY, HISTORY},
+    {"role", MESSAGE, ROLE},  {"content", MESSAGE, CONTENT},  {"text", CONTENT, CONTENT},
+};
+
+typedef struct level {
+    uint8_t meaning;
+    bool is_object;
+} level;
 
 typedef struct scanner {
-    uint32_t place, sink;
+    moe_opening opening;
+    uint32_t place;
+    uint32_t string; /* the meaning of the current one */
     uint32_t depth;
     uint32_t length;     /* of the string so far */
     uint32_t hex, hexes; /* a \u escape, and how many of its digits have come */
     uint32_t high;       /* a surrogate that waits for its pair */
-    bool value_next;     /* a top-level colon has just passed */
+    bool value_next;     /* a colon has just passed */
     bool done;
-    char key[8]; /* the latest top-level key; empty if it cannot be one of ours */
+    level levels[LEVELS];    /* the open arrays and objects */
+    char name[20], role[12]; /* the latest; cut short, they are longer than any of ours */
 } scanner;
 
 _Static_assert(sizeof(scanner) <= sizeof(((moe_scan *)0)->state), "moe_scan.state is too small");
 
+static bool append(scanner *s, char *text, size_t room, const void *bytes, size_t count)
+{
+    const size_t fitting = s->length + count < room ? count : room - 1 - s->length;
+    memcpy(text + s->length, bytes, fitting);
+    s->length += (uint32_t)fitting;
+    text[s->length] = '\0';
+    if (fitting < count)
+        s->string = NOTHING;
+    return fitting == count;
+}
+
 static void keep(moe_scan *scan, scanner *s, const void *bytes, size_t count)
 {
-    if (s->sink == TO_NOWHERE)
-        return;
-    char *text = s->sink == TO_KEY ? s->key : scan->model;
-    const size_t room = s->sink == TO_KEY ? sizeof(s->key) : sizeof(scan->model);
-    if (s->length + count >= room) {
-        if (s->sink == TO_KEY)
-            s->key[0] = '\0';
-        else
-            scan->model_too_long = true;
-        s->sink = TO_NOWHERE;
-        return;
-    }
-    memcpy(text + s->length, bytes, count);
-    s->length += (uint32_t)count;
-    text[s->length] = '\0';
+    if (s->string == MODEL)
+        scan->model_too_long = !append(s, scan->model, sizeof(scan->model), bytes, count);
+    else if (s->string == NAME)
+        append(s, s->name, sizeof(s->name), bytes, count);
+    else if (s->string == ROLE)
+        append(s, s->role, sizeof(s->role), bytes, count);
+    else if (s->string != NOTHING)
+        moe_opening_add(&s->opening, bytes, count);
 }
 
 static void keep_character(moe_scan *scan, scanner *s, uint32_t code)
@@ -105,82 +139,123 @@ static void step_escape(moe_scan *scan, scanner *s, unsigned char c)
     keep_utf16(scan, s, letter ? (uint32_t)meanings[letter - letters] : c);
 }
 
-static void step_string(moe_scan *scan, scanner *s, unsigned char c)
+/* Nearly all of a body is the plain text of strings. Returns how many bytes it took. */
+static size_t step_string(moe_scan *scan, scanner *s, const char *rest, size_t size)
 {
-    if (c == '\\') {
+    if (*rest == '\\') {
         s->place = IN_ESCAPE;
-        return;
+        return 1;
     }
     drop_lone_surrogate(scan, s);
-    if (c == '"')
+    if (*rest == '"') {
         s->place = BETWEEN;
-    else
-        keep(scan, s, &c, 1);
+        if (s->string == HISTORY || s->string == MESSAGE)
+            moe_opening_end_message(&s->opening, "user");
+        return 1;
+    }
+    size_t plain = 1;
+    while (plain < size && rest[plain] != '"' && rest[plain] != '\\')
+        plain++;
+    keep(scan, s, rest, plain);
+    return plain;
 }
 
-/* Takes the first byte of a top-level member's value. */
-static sink begin_value(moe_scan *scan, scanner *s, unsigned char c)
+static level innermost(const scanner *s)
 {
+    return s->depth && s->depth <= LEVELS ? s->levels[s->depth - 1] : (level){NOTHING, false};
+}
+
+/* Of whatever starts here. */
+static meaning next_meaning(const scanner *s)
+{
+    const level in = innermost(s);
+    if (in.meaning == NOTHING)
+        return s->depth ? NOTHING : BODY;
+    if (!in.is_object && in.meaning == HISTORY)
+        return s->opening.complete ? NOTHING : MESSAGE;
+    if (!in.is_object)
+        return in.meaning == SYSTEM || in.meaning == PROMPT || in.meaning == CONTENT ? in.meaning
+                                                                                     : NOTHING;
+    if (!s->value_next)
+        return NAME;
+    for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {
+        if (members[i].within == in.meaning && !strcmp(members[i].name, s->name))
+            return members[i].is;
+    }
+    return NOTHING;
+}
+
+static void begin_string(scanner *s, meaning is)
+{
+    s->place = IN_STRING;
+    s->string = is == BODY || is == STREAM ? NOTHING : is;
+    s->length = 0;
+    if (is == NAME)
+        s->name[0] = '\0';
+    else if (is == CACHE_KEY)
+        moe_opening_begin_text(&s->opening, MOE_OPENING_KEY);
+    else if (is == SYSTEM)
+        moe_opening_begin_text(&s->opening, MOE_OPENING_SYSTEM);
+    else if (is == HISTORY || is == MESSAGE || is == CONTENT)
+        moe_opening_begin_text(&s->opening, MOE_OPENING_MESSAGE);
+}
+
+/* Takes the first byte of a name or a value, or any byte of a number. */
+static void step_value(moe_scan *scan, scanner *s, char c)
+{
+    const meaning is = next_meaning(s);
     s->value_next = false;
-    if (!strcmp(s->key, "stream"))
+    if (is == STREAM) {
         scan->stream = c == 't';
-    if (strcmp(s->key, "model") != 0)
-        return TO_NOWHERE;
-    scan->model[0] = '\0';
-    scan->model_too_long = false;
-    return TO_MODEL;
+    } else if (is == MODEL) {
+        scan->model[0] = '\0';
+        scan->model_too_long = false;
+    } else if (is == MESSAGE || is == ROLE) {
+        s->role[0] = '\0';
+    } else if (is == PROMPT) {
+        moe_opening_begin_text(&s->opening, MOE_OPENING_PROMPT);
+    }
+
+    if (c == '"') {
+        begin_string(s, is);
+    } else if (c == '{' || c == '[') {
+        if (s->depth++ < LEVELS)
+            s->levels[s->depth - 1] = (level){(uint8_t)is, c == '{'};
+    } else if (is == PROMPT && c >= '0' && c <= '9') {
+        moe_opening_add(&s->opening, &c, 1);
+    }
 }
 
 static void step_between(moe_scan *scan, scanner *s, unsigned char c)
 {
-    if (c <= ' ')
-        return;
-    sink next = s->depth == 1 ? TO_KEY : TO_NOWHERE;
-    if (s->value_next)
-        next = begin_value(scan, s, c);
-
-    if (c == '"') {
-        s->place = IN_STRING;
-        s->sink = next;
-        s->length = 0;
-        if (next == TO_KEY)
-            s->key[0] = '\0';
-    } else if (c == '{' || c == '[') {
-        s->depth++;
-    } else if (c == '}' || c == ']') {
+    if (c == '}' || c == ']') {
+        if (innermost(s).meaning == MESSAGE)
+            moe_opening_end_message(&s->opening, s->role);
         s->done = s->depth-- <= 1;
     } else if (c == ':') {
-        s->value_next = s->depth == 1;
+        s->value_next = true;
+    } else if (c > ' ' && c != ',') {
+        step_value(scan, s, (char)c);
     }
-}
-
-/* Nearly all of a body is the plain text of strings that do not matter here. */
-static size_t skip_plain_text(const char *slice, size_t at, size_t size)
-{
-    while (at < size && slice[at] != '"' && slice[at] != '\\')
-        at++;
-    return at;
 }
 
 void moe_scan_feed(moe_scan *scan, const char *slice, size_t size)
 {
     scanner s;
     memcpy(&s, scan->state, sizeof(s));
-    for (size_t at = 0; at < size && !s.done; at++) {
-        if (s.place == IN_STRING && s.sink == TO_NOWHERE) {
-            at = skip_plain_text(slice, at, size);
-            if (at == size)
-                break;
+    for (size_t at = 0; at < size && !s.done;) {
+        if (s.place == IN_STRING) {
+            at += step_string(scan, &s, slice + at, size - at);
+            continue;
         }
-        const unsigned char c = (unsigned char)slice[at];
+        const unsigned char c = (unsigned char)slice[at++];
         if (s.place == BETWEEN)
             step_between(scan, &s, c);
-        else if (s.place == IN_STRING)
-            step_string(scan, &s, c);
         else if (s.place == IN_ESCAPE)
             step_escape(scan, &s, c);
         else
             step_hex(scan, &s, c);
     }
+    scan->conversation = moe_opening_hash(&s.opening);
     memcpy(scan->state, &s, sizeof(s));
 }

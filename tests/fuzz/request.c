@@ -59,7 +59,8 @@ static void check_slicing(moe_str body, const moe_scan *whole, size_t first, siz
 {
     const moe_scan sliced = scan_in_slices(body, first, later);
     REQUIRE(!strcmp(sliced.model, whole->model) && sliced.stream == whole->stream &&
-            sliced.model_too_long == whole->model_too_long);
+            sliced.model_too_long == whole->model_too_long &&
+            sliced.conversation == whole->conversation);
 }
 
 /* Otherwise a request could be let in as one model's, and be read as another's. */
@@ -77,12 +78,40 @@ static void check_agreement(const moe_scan *scan, const json_t *root)
     moe_buf_free(&name);
 }
 
+/* Neither the order of members nor their spelling may part the turns of a conversation. */
+static void check_respelling(const json_t *root)
+{
+    static const char *const sources[] = {"messages", "input", "prompt", "system", "instructions"};
+    static const size_t flags[] = {JSON_COMPACT,
+                                   JSON_SORT_KEYS | JSON_ENSURE_ASCII | JSON_INDENT(1)};
+    json_t *body = json_object();
+    /* A dialect reads one of the first three and one of the last two. */
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        json_t *value = json_object_get(root, sources[i]);
+        if (value) {
+            json_object_set(body, sources[i], value);
+            i = i < 3 ? 2 : COUNT_OF(sources);
+        }
+    }
+    uint64_t hashes[COUNT_OF(flags)];
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        char *text = json_dumps(body, flags[i]);
+        const size_t size = text ? strlen(text) : 0;
+        hashes[i] = scan_in_slices((moe_str){text, size}, size, size).conversation;
+        free(text);
+    }
+    REQUIRE(hashes[0] == hashes[1]);
+    json_decref(body);
+}
+
 static void check_parser(moe_str body, const moe_scan *scan)
 {
     moe_error err = {0};
     json_t *root = moe_json_parse(body.data, body.size, &err);
-    if (json_is_object(root))
+    if (json_is_object(root)) {
         check_agreement(scan, root);
+        check_respelling(root);
+    }
 
     /* What jansson takes by itself reads the same, within our limit on depth. */
     json_t *plain = json_loadb(body.data, body.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
