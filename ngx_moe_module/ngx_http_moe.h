@@ -1,8 +1,8 @@
 /*
  * The master opens and maps every model while it reads the configuration, and
  * then starts one extra worker for each of their engines. For each request an
- * HTTP worker makes a socket pair, passes one end through the door of the
- * idlest engine, writes the job to the other and relays what comes back.
+ * HTTP worker makes a socket pair, passes one end through the door of one of
+ * the engines, writes the job to the other and relays what comes back.
  */
 
 #ifndef NGX_HTTP_MOE_H
@@ -25,6 +25,8 @@ typedef struct {
     ngx_socket_t outside; /* HTTP workers write here */
     ngx_socket_t inside;  /* the engine's worker reads here */
     ngx_fd_t     lock;    /* has a byte for each role */
+    ngx_fd_t     cache;   /* the engines' saved prompts, in memory */
+    ngx_shm_t    homes;   /* in a model's first door */
 } ngx_http_moe_door_t;
 
 
@@ -71,10 +73,19 @@ typedef struct ngx_http_moe_tally_s ngx_http_moe_tally_t;
 typedef struct {
     ngx_http_moe_model_t  *model;
     int                    index;
-    ngx_str_t              label; /* starts its lines in the log */
+    ngx_str_t              label;        /* starts its lines in the log */
+    u_char                *cache_folder; /* NULL without "cache_path" */
     ngx_http_moe_door_t   *door;
     ngx_http_moe_shared_t *shared;
 } ngx_http_moe_engine_t;
+
+
+/* What the choice of an engine knows of a request. */
+typedef struct {
+    uint64_t   conversation; /* within its cache group; 0 if it has none */
+    off_t      size;
+    ngx_msec_t started; /* when the body was complete */
+} ngx_http_moe_errand_t;
 
 
 /* From best to worst. */
@@ -199,9 +210,30 @@ ngx_int_t ngx_http_moe_cards_take(ngx_http_moe_engine_t *engine,
 /* ngx_http_moe_balance.c */
 
 /* Returns NULL while it is too early to say which engine will serve first. */
-ngx_http_moe_engine_t *ngx_http_moe_choose(ngx_http_moe_model_t *model);
+ngx_http_moe_engine_t *ngx_http_moe_choose(ngx_http_moe_model_t  *model,
+                                           ngx_http_moe_errand_t *errand);
 
 ngx_uint_t ngx_http_moe_attended(ngx_http_moe_model_t *model);
+
+/* ngx_http_moe_homes.c */
+
+ngx_int_t ngx_http_moe_homes_create(ngx_http_moe_door_t *door, ngx_log_t *log);
+
+/* The engine that a conversation last went to, or NULL. */
+ngx_http_moe_engine_t *ngx_http_moe_home_of(ngx_http_moe_model_t *model,
+                                            uint64_t              conversation);
+void                   ngx_http_moe_set_home(ngx_http_moe_engine_t *engine,
+                                             uint64_t               conversation);
+
+/* In an engine's worker: they carry the homes over a restart. */
+void ngx_http_moe_homes_load(ngx_http_moe_engine_t *engine);
+void ngx_http_moe_homes_save(ngx_http_moe_engine_t *engine);
+
+/* ngx_http_moe_cache_path.c */
+
+/* Readies the model's "cache_path", if any, and names its engines' folders. */
+ngx_int_t ngx_http_moe_cache_path_init(ngx_cycle_t          *cycle,
+                                       ngx_http_moe_model_t *model);
 
 /* ngx_http_moe_pass.c */
 
@@ -287,6 +319,9 @@ ngx_http_moe_door_t *ngx_http_moe_door_get(ngx_str_t *key, ngx_uint_t index,
                                            ngx_log_t *log);
 void                 ngx_http_moe_door_release(ngx_http_moe_door_t *door);
 
+/* In a new worker: lets go of all saved prompts but those of `own`, or NULL. */
+void ngx_http_moe_door_drop_caches(ngx_http_moe_door_t *own);
+
 /*
  * These three return NGX_AGAIN if the door is full, empty, or another's.
  * NGX_DECLINED is one lost job, whose request sees its socket close.
@@ -331,7 +366,7 @@ void ngx_http_moe_drain_check(void);
 void ngx_http_moe_drain_cut(ngx_http_moe_engine_t *engine,
                             const char            *directive);
 
-/* Ends it soon, should it get stuck on its way out. */
+/* Ends it should it get stuck on its way out, but not while it saves. */
 void ngx_http_moe_drain_alarm(ngx_http_moe_engine_t *engine);
 
 /* ngx_http_moe_worker.c */

@@ -3,6 +3,15 @@
 #include "ngx_moe_module/ngx_http_moe.h"
 
 
+/*
+ * A request's size tells what it would cost to read it again. For each so many
+ * bytes it waits a second for its engine to start, or behind one more request.
+ */
+#define NGX_HTTP_MOE_WORTH_A_WAIT 1024
+
+#define NGX_HTTP_MOE_MUCH_BUSIER 8 /* requests beyond twice the idlest's */
+
+
 /* From best to worst. */
 typedef enum {
     NGX_HTTP_MOE_SERVES = 0,
@@ -45,11 +54,33 @@ ngx_http_moe_prospect_of(ngx_http_moe_engine_t *engine)
 }
 
 
+/* `least` is the load of the engine that it would otherwise go to. */
+static ngx_uint_t
+ngx_http_moe_is_worth_it(ngx_http_moe_engine_t *home,
+                         ngx_http_moe_errand_t *errand, ngx_uint_t least)
+{
+    ngx_uint_t worth = (ngx_uint_t) errand->size / NGX_HTTP_MOE_WORTH_A_WAIT;
+
+    switch (ngx_http_moe_prospect_of(home)) {
+
+    case NGX_HTTP_MOE_SERVES:
+        return ngx_http_moe_load_of(home)
+               <= least + ngx_min(worth, least + NGX_HTTP_MOE_MUCH_BUSIER);
+
+    case NGX_HTTP_MOE_WILL_SERVE:
+        return (ngx_current_msec - errand->started) / 1000 < worth;
+
+    default:
+        return 0;
+    }
+}
+
+
 ngx_http_moe_engine_t *
-ngx_http_moe_choose(ngx_http_moe_model_t *model)
+ngx_http_moe_choose(ngx_http_moe_model_t *model, ngx_http_moe_errand_t *errand)
 {
     ngx_uint_t              i, load, least;
-    ngx_http_moe_engine_t  *engine, *chosen;
+    ngx_http_moe_engine_t  *engine, *chosen, *home;
     ngx_http_moe_prospect_e prospect, best;
 
     /* after a reload, only the first door is sure to get a new engine */
@@ -75,6 +106,12 @@ ngx_http_moe_choose(ngx_http_moe_model_t *model)
             best = prospect;
             least = load;
         }
+    }
+
+    home = ngx_http_moe_home_of(model, errand->conversation);
+
+    if (home && ngx_http_moe_is_worth_it(home, errand, least)) {
+        return home;
     }
 
     model->turn++;

@@ -37,7 +37,7 @@ ngx_http_moe_knock(ngx_http_moe_ctx_t *ctx)
         return ngx_http_moe_output_error(ctx, &err);
     }
 
-    engine = ngx_http_moe_choose(ctx->model);
+    engine = ngx_http_moe_choose(ctx->model, &ctx->errand);
 
     if (engine == NULL) {
         return NGX_AGAIN;
@@ -54,6 +54,12 @@ ngx_http_moe_knock(ngx_http_moe_ctx_t *ctx)
         (void) ngx_close_socket(ctx->far_end);
         ctx->far_end = -1;
         ctx->target = engine;
+
+        /* a quitting worker had no choice */
+
+        if (!ngx_exiting) {
+            ngx_http_moe_set_home(engine, ctx->errand.conversation);
+        }
     }
 
     return NGX_AGAIN;
@@ -111,7 +117,7 @@ ngx_http_moe_is_stranded(ngx_http_moe_ctx_t *ctx)
         return 0;
     }
 
-    other = ngx_http_moe_choose(ctx->model);
+    other = ngx_http_moe_choose(ctx->model, &ctx->errand);
 
     return other && other != ctx->target
            && (ngx_exiting

@@ -1,6 +1,7 @@
 /*
  * A door is a socket pair that carries the sockets of new jobs to an engine.
- * The master keeps it for as long as any configuration has that engine.
+ * The master keeps it for as long as any configuration has that engine, and
+ * with it what one engine hands down to the next.
  */
 
 #include "ngx_moe_module/ngx_http_moe.h"
@@ -20,20 +21,51 @@ static ngx_queue_t ngx_http_moe_doors = { &ngx_http_moe_doors,
                                           &ngx_http_moe_doors };
 
 
+static void
+ngx_http_moe_door_close(ngx_fd_t *fd)
+{
+    if (*fd != NGX_INVALID_FILE) {
+        (void) ngx_close_file(*fd);
+        *fd = NGX_INVALID_FILE;
+    }
+}
+
+
+static void
+ngx_http_moe_door_free(ngx_http_moe_door_t *door)
+{
+    ngx_http_moe_door_close(&door->outside);
+    ngx_http_moe_door_close(&door->inside);
+    ngx_http_moe_door_close(&door->lock);
+    ngx_http_moe_door_close(&door->cache);
+
+    if (door->homes.addr) {
+        door->homes.log = ngx_cycle->log;
+        ngx_shm_free(&door->homes);
+    }
+
+    ngx_free(door);
+}
+
+
 static ngx_http_moe_door_t *
 ngx_http_moe_door_create(ngx_str_t *key, ngx_uint_t index, ngx_log_t *log)
 {
     ngx_socket_t         pair[2];
     ngx_http_moe_door_t *door;
 
-    door = ngx_alloc(sizeof(ngx_http_moe_door_t) + key->len, log);
+    door = ngx_calloc(sizeof(ngx_http_moe_door_t) + key->len, log);
     if (door == NULL) {
         return NULL;
     }
 
+    door->outside = NGX_INVALID_FILE;
+    door->inside = NGX_INVALID_FILE;
     door->lock = memfd_create("moe engine lock", MFD_CLOEXEC);
+    door->cache = memfd_create("moe saved prompts", MFD_CLOEXEC);
 
-    if (door->lock == NGX_INVALID_FILE
+    if (door->lock == NGX_INVALID_FILE || door->cache == NGX_INVALID_FILE
+        || (index == 0 && ngx_http_moe_homes_create(door, log) != NGX_OK)
         || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
                       pair)
                == -1)
@@ -41,11 +73,7 @@ ngx_http_moe_door_create(ngx_str_t *key, ngx_uint_t index, ngx_log_t *log)
         ngx_log_error(NGX_LOG_EMERG, log, ngx_errno,
                       "could not make a door for moe model \"%V\"", key);
 
-        if (door->lock != NGX_INVALID_FILE) {
-            (void) ngx_close_file(door->lock);
-        }
-
-        ngx_free(door);
+        ngx_http_moe_door_free(door);
         return NULL;
     }
 
@@ -95,12 +123,26 @@ ngx_http_moe_door_release(ngx_http_moe_door_t *door)
     }
 
     ngx_queue_remove(&door->queue);
+    ngx_http_moe_door_free(door);
+}
 
-    (void) ngx_close_socket(door->outside);
-    (void) ngx_close_socket(door->inside);
-    (void) ngx_close_file(door->lock);
 
-    ngx_free(door);
+/* An old worker can stay for days, and would keep a removed model's memory. */
+void
+ngx_http_moe_door_drop_caches(ngx_http_moe_door_t *own)
+{
+    ngx_queue_t         *q;
+    ngx_http_moe_door_t *door;
+
+    for (q = ngx_queue_head(&ngx_http_moe_doors);
+         q != ngx_queue_sentinel(&ngx_http_moe_doors); q = ngx_queue_next(q))
+    {
+        door = ngx_queue_data(q, ngx_http_moe_door_t, queue);
+
+        if (door != own) {
+            ngx_http_moe_door_close(&door->cache);
+        }
+    }
 }
 
 

@@ -5,7 +5,7 @@
  * have: connections just accepted, uploads, requests that wait for a limit.
  */
 
-#include "ngx_moe_module/ngx_http_moe.h"
+#include "ngx_moe_module/ngx_http_moe_monitor.h"
 
 
 /* All in milliseconds. */
@@ -15,6 +15,9 @@
 #define NGX_HTTP_MOE_EXIT_LEAST 1000
 #define NGX_HTTP_MOE_EXIT_MOST  10000
 
+/* Bytes a millisecond; far less than any bus carries from a card to RAM. */
+#define NGX_HTTP_MOE_COPY_RATE 100000
+
 
 typedef struct {
     ngx_http_moe_engine_t *engine;
@@ -23,6 +26,7 @@ typedef struct {
     ngx_connection_t dummy; /* the timer's data, which a debug log reads */
     ngx_msec_t       began;
     ngx_msec_t       last_busy;
+    uint64_t         written; /* to "cache_path", as of the last alarm */
 } ngx_http_moe_drain_t;
 
 
@@ -135,11 +139,26 @@ ngx_http_moe_drain_start(ngx_http_moe_engine_t *engine,
 }
 
 
+static ngx_uint_t
+ngx_http_moe_drain_has_written(ngx_http_moe_drain_t *d)
+{
+    uint64_t before = d->written;
+
+    d->written = d->engine->model->tally->engines.cache_written;
+
+    return d->written != before;
+}
+
+
 /* Logs as nginx's own signal handler does. */
 /* NOLINTBEGIN(bugprone-signal-handler) */
 static void
 ngx_http_moe_drain_stuck(int signo)
 {
+    if (ngx_http_moe_drain_has_written(&ngx_http_moe_drain)) {
+        return;
+    }
+
     ngx_time_sigsafe_update();
 
     ngx_log_error(
@@ -152,6 +171,27 @@ ngx_http_moe_drain_stuck(int signo)
 /* NOLINTEND(bugprone-signal-handler) */
 
 
+/* Only an engine that has served has prompts to save. */
+static ngx_msec_int_t
+ngx_http_moe_drain_time_to_stop(ngx_http_moe_drain_t *d)
+{
+    moe_status *status = &d->engine->shared->status;
+
+    ngx_msec_int_t left;
+
+    if (atomic_load(&status->state) == MOE_STATE_READY) {
+        return NGX_HTTP_MOE_EXIT_MOST
+               + (ngx_msec_int_t) (status->memory.kv / NGX_HTTP_MOE_COPY_RATE);
+    }
+
+    left = (ngx_msec_int_t) (d->began + d->engine->model->drain_timeout
+                             - ngx_current_msec);
+    left = d->serve ? ngx_min(left, NGX_HTTP_MOE_EXIT_MOST) : 0;
+
+    return ngx_max(left, NGX_HTTP_MOE_EXIT_LEAST);
+}
+
+
 void
 ngx_http_moe_drain_alarm(ngx_http_moe_engine_t *engine)
 {
@@ -160,15 +200,14 @@ ngx_http_moe_drain_alarm(ngx_http_moe_engine_t *engine)
     ngx_msec_int_t   left;
     struct itimerval alarm = { 0 };
 
-    left = (ngx_msec_int_t) (d->began + engine->model->drain_timeout
-                             - ngx_current_msec);
-    left = d->serve ? ngx_min(left, NGX_HTTP_MOE_EXIT_MOST) : 0;
-    left = ngx_max(left, NGX_HTTP_MOE_EXIT_LEAST);
+    d->engine = engine;
+    (void) ngx_http_moe_drain_has_written(d);
+
+    left = ngx_http_moe_drain_time_to_stop(d);
 
     alarm.it_value.tv_sec = left / 1000;
     alarm.it_value.tv_usec = left % 1000 * 1000;
-
-    d->engine = engine;
+    alarm.it_interval.tv_sec = NGX_HTTP_MOE_EXIT_MOST / 1000;
 
     /* this replaces the periodic timer of "timer_resolution" */
 

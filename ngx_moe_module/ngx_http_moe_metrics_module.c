@@ -82,6 +82,12 @@ static const ngx_http_moe_metric_t ngx_http_moe_gauges[] = {
       "RAM that the engines have reserved beside the weights." },
     { "gpu_reserved_bytes", NGX_HTTP_MOE_LOAD(gpu_bytes),
       "GPU memory that the engines have reserved, weights included." },
+    { "cache_reserved_bytes", NGX_HTTP_MOE_LOAD(cache_bytes),
+      "The part of the reserved RAM that is for saved prompts." },
+    { "cache_ram_bytes", NGX_HTTP_MOE_LOAD(cache_ram_bytes),
+      "RAM that saved prompts take." },
+    { "cache_disk_bytes", NGX_HTTP_MOE_LOAD(cache_disk_bytes),
+      "Disk space that saved prompts take." },
     { NULL, 0, NULL }
 };
 
@@ -100,6 +106,10 @@ static const ngx_http_moe_metric_t ngx_http_moe_counters[] = {
       "Tokens of prompts that went through the model." },
     { "decode_tokens_total", NGX_HTTP_MOE_TALLY(engines.decode_tokens),
       "Tokens of replies that went through the model." },
+    { "cache_evictions_total", NGX_HTTP_MOE_TALLY(engines.cache_evictions),
+      "Saved states that were dropped for lack of room." },
+    { "cache_written_bytes_total", NGX_HTTP_MOE_TALLY(engines.cache_written),
+      "Bytes of saved prompts that were written to the disk." },
     { NULL, 0, NULL }
 };
 

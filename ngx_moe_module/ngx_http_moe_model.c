@@ -230,6 +230,15 @@ ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
         }
     }
 
+    /* like proxy_cache_path, from the prefix; the engine reports bad words */
+
+    if (ngx_http_moe_is(value, "cache_path") && cf->args->nelts > 1
+        && value[1].len && ngx_strncmp(value[1].data, "max_size=", 9) != 0
+        && ngx_conf_full_name(cf->cycle, &value[1], 0) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
     if (ngx_http_moe_is(value, "alias")) {
         return ngx_http_moe_alias(cf, model);
     }

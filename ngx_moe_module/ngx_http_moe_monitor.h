@@ -59,6 +59,9 @@ typedef struct {
     uint64_t ram_bytes;
     uint64_t gpu_bytes;
     uint64_t kv_bytes;
+    uint64_t cache_bytes;
+    uint64_t cache_ram_bytes;
+    uint64_t cache_disk_bytes;
 } ngx_http_moe_load_t;
 
 

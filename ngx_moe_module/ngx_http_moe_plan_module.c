@@ -338,7 +338,9 @@ ngx_http_moe_plan_init_conf(ngx_cycle_t *cycle, void *conf)
     }
 
     for (i = 0; i < mmcf->models.nelts; i++) {
-        if (ngx_http_moe_add_engines(cycle, models[i]) != NGX_OK) {
+        if (ngx_http_moe_add_engines(cycle, models[i]) != NGX_OK
+            || ngx_http_moe_cache_path_init(cycle, models[i]) != NGX_OK)
+        {
             return NGX_CONF_ERROR;
         }
     }

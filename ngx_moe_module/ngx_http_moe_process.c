@@ -161,6 +161,8 @@ ngx_http_moe_init_process(ngx_cycle_t *cycle)
         first += models[i]->nengines;
     }
 
+    ngx_http_moe_door_drop_caches(own ? own->door : NULL);
+
     if (own == NULL) {
         return NGX_OK;
     }

@@ -274,6 +274,23 @@ ngx_http_moe_variable_reason(ngx_http_request_t        *r,
 }
 
 
+static ngx_int_t
+ngx_http_moe_variable_cache(ngx_http_request_t *r, ngx_http_variable_value_t *v,
+                            uintptr_t data)
+{
+    ngx_http_moe_record_t *record = ngx_http_moe_record_find(r);
+
+    if (record == NULL) {
+        return ngx_http_moe_variable_set(v, NULL, 0);
+    }
+
+    return ngx_http_moe_variable_set(
+        v, record->usage.cache_status,
+        strnlen(record->usage.cache_status,
+                sizeof(record->usage.cache_status)));
+}
+
+
 static ngx_http_variable_t ngx_http_moe_variables[] = {
 
     { .name = ngx_string("moe_model"),
@@ -286,6 +303,9 @@ static ngx_http_variable_t ngx_http_moe_variables[] = {
     { .name = ngx_string("moe_cached_tokens"),
       .get_handler = ngx_http_moe_variable_tokens,
       .data = offsetof(moe_usage, cached_tokens) },
+
+    { .name = ngx_string("moe_cache_status"),
+      .get_handler = ngx_http_moe_variable_cache },
 
     { .name = ngx_string("moe_completion_tokens"),
       .get_handler = ngx_http_moe_variable_tokens,

@@ -6,6 +6,8 @@
 
 #include "ngx_moe_module/ngx_http_moe_request.h"
 
+#include <ngx_md5.h>
+
 
 static void
 ngx_http_moe_cleanup(void *data)
@@ -38,6 +40,48 @@ ngx_http_moe_settle(ngx_http_moe_ctx_t *ctx, ngx_int_t rc)
 }
 
 
+/* The prefixes keep the three kinds apart, whatever a group is called. */
+static void
+ngx_http_moe_name_group(ngx_http_moe_ctx_t *ctx)
+{
+    const moe_api_key *key = ngx_http_moe_key(ctx->request);
+    u_char            *group = (u_char *) ctx->job.cache_group;
+
+    _Static_assert(sizeof("group:") + MOE_KEY_NAME_SIZE <= MOE_GROUP_SIZE,
+                   "a group's name does not fit");
+
+    if (key == NULL) {
+        (void) ngx_sprintf(group, "keyless%Z");
+
+    } else if (key->cache[0]) {
+        (void) ngx_sprintf(group, "group:%s%Z", key->cache);
+
+    } else {
+        (void) ngx_sprintf(group, "key:%016xL%Z", key->fingerprint);
+    }
+}
+
+
+static void
+ngx_http_moe_name_conversation(ngx_http_moe_ctx_t *ctx)
+{
+    u_char    digest[16];
+    ngx_md5_t md5;
+
+    if (ctx->scan.conversation == 0 || !ngx_http_moe_generates(ctx->route)) {
+        return;
+    }
+
+    ngx_md5_init(&md5);
+    ngx_md5_update(&md5, &ctx->scan.conversation, sizeof(uint64_t));
+    ngx_md5_update(&md5, ctx->job.cache_group,
+                   ngx_strlen(ctx->job.cache_group));
+    ngx_md5_final(digest, &md5);
+
+    ngx_memcpy(&ctx->errand.conversation, digest, sizeof(uint64_t));
+}
+
+
 static ngx_int_t
 ngx_http_moe_start_job(ngx_http_moe_ctx_t *ctx)
 {
@@ -63,8 +107,13 @@ ngx_http_moe_start_job(ngx_http_moe_ctx_t *ctx)
     ctx->model = id->model;
     ctx->stream = ctx->scan.stream && ngx_http_moe_generates(ctx->route);
 
-    moe_job_init(&ctx->job, ctx->route, (char *) id->name.data, ctx->body_size);
-    ctx->job.since_ms -= (ngx_msec_int_t) (ngx_current_msec - ctx->started);
+    moe_job_init(&ctx->job, ctx->route, (char *) id->name.data,
+                 ctx->errand.size);
+    ctx->job.since_ms -=
+        (ngx_msec_int_t) (ngx_current_msec - ctx->errand.started);
+
+    ngx_http_moe_name_group(ctx);
+    ngx_http_moe_name_conversation(ctx);
 
     if (ngx_http_moe_record_start(ctx) != NGX_OK) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
@@ -93,7 +142,7 @@ ngx_http_moe_scan(ngx_http_moe_ctx_t *ctx)
         }
 
         moe_scan_feed(&ctx->scan, (char *) slice.data, slice.len);
-        ctx->body_size += (off_t) slice.len;
+        ctx->errand.size += (off_t) slice.len;
     }
 
     ngx_post_event(&ctx->resume, &ngx_posted_next_events);
@@ -286,7 +335,7 @@ ngx_http_moe_body_handler(ngx_http_request_t *r)
         return;
     }
 
-    ctx->started = ngx_current_msec;
+    ctx->errand.started = ngx_current_msec;
     ctx->last_output = ngx_current_msec;
     ngx_add_timer(&ctx->tick, NGX_HTTP_MOE_TICK);
 

@@ -57,14 +57,13 @@ typedef struct {
 
     ngx_http_moe_cursor_t body;
     moe_scan              scan;
-    off_t                 body_size;
+    ngx_http_moe_errand_t errand;
 
     struct ngx_http_moe_ticket_s *ticket; /* NULL on a free route */
     ngx_queue_t                   waiter;
     ngx_http_moe_pacer_t          pacer;
 
-    ngx_msec_t started; /* when the body was complete */
-    moe_usage  usage;   /* the latest */
+    moe_usage usage; /* the latest */
 
     moe_job           job;
     ngx_connection_t *engine;

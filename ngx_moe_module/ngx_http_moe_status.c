@@ -16,6 +16,8 @@ ngx_http_moe_status_number(FILE *out, const char *name, uint64_t value)
 static ngx_int_t
 ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
 {
+    moe_totals *totals = &id->model->tally->engines;
+
     moe_text            plan;
     ngx_http_moe_load_t load = { 0 };
 
@@ -36,6 +38,13 @@ ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
     ngx_http_moe_status_number(out, "kv_cache_tokens", load.kv_tokens);
     ngx_http_moe_status_number(out, "kv_cache_used_tokens",
                                load.kv_tokens_used);
+
+    fprintf(out, "},\"cache\":{\"reserved_bytes\":%" PRIu64, load.cache_bytes);
+
+    ngx_http_moe_status_number(out, "ram_bytes", load.cache_ram_bytes);
+    ngx_http_moe_status_number(out, "disk_bytes", load.cache_disk_bytes);
+    ngx_http_moe_status_number(out, "evictions", totals->cache_evictions);
+    ngx_http_moe_status_number(out, "written_bytes", totals->cache_written);
 
     fprintf(out, "},\"plan\":%.*s}", (int) plan.size, plan.data);
     free(plan.data);

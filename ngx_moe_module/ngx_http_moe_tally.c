@@ -118,6 +118,10 @@ ngx_http_moe_add_status(ngx_http_moe_load_t *load, moe_status *status)
     load->ram_bytes += status->memory.ram;
     load->gpu_bytes += status->memory.gpu;
     load->kv_bytes += status->memory.kv;
+
+    load->cache_bytes += status->memory.cache;
+    load->cache_ram_bytes += status->cache_ram;
+    load->cache_disk_bytes += status->cache_disk;
 }
 
 

@@ -165,6 +165,7 @@ ngx_http_moe_door_handler(ngx_event_t *rev)
 
     if (w->engine) {
         moe_engine_lift_paces(w->engine);
+        moe_engine_spill(w->engine);
     }
 
     ngx_http_moe_drain_start(w->self, ngx_http_moe_take_jobs);
@@ -334,6 +335,7 @@ ngx_http_moe_wait_for_turn(ngx_event_t *ev)
     }
 
     ngx_http_moe_take_over(w);
+    ngx_http_moe_homes_load(w->self);
 
     delay = ngx_http_moe_back_off(shared);
 
@@ -389,6 +391,8 @@ ngx_http_moe_become_engine(ngx_cycle_t *cycle, ngx_http_moe_engine_t *engine)
     ngx_http_moe_worker_t *w = &ngx_http_moe_worker;
 
     w->self = engine;
+    w->host.cache_file = engine->door->cache;
+    w->host.cache_folder = (char *) engine->cache_folder;
 
     /* the old engine stays until this one has locked their shared pages */
 
@@ -418,6 +422,25 @@ ngx_http_moe_become_engine(ngx_cycle_t *cycle, ngx_http_moe_engine_t *engine)
 }
 
 
+static void
+ngx_http_moe_stop_engine(ngx_http_moe_worker_t *w)
+{
+    ngx_http_moe_drain_alarm(w->self);
+
+    /* after a fast stop an heir is about to leave too */
+
+    if (!ngx_terminate
+        && ngx_http_moe_door_has(w->self->door, NGX_HTTP_MOE_HEIR)) {
+        moe_engine_expect_heir(w->engine);
+
+    } else {
+        ngx_http_moe_homes_save(w->self);
+    }
+
+    moe_engine_stop(w->engine);
+}
+
+
 void
 ngx_http_moe_exit_process(ngx_cycle_t *cycle)
 {
@@ -435,8 +458,7 @@ ngx_http_moe_exit_process(ngx_cycle_t *cycle)
     }
 
     if (w->engine) {
-        ngx_http_moe_drain_alarm(w->self);
-        moe_engine_stop(w->engine);
+        ngx_http_moe_stop_engine(w);
     }
 
     ngx_http_moe_mailbox_close();

@@ -73,6 +73,11 @@ def health(server: Nginx) -> dict[str, Any]:
     return entry
 
 
+def each(server: Nginx, field: str) -> list[Any]:
+    """A field of the health of each of its engines."""
+    return [engine.get(field) for engine in health(server)["engines"]]
+
+
 def wait_load(server: Nginx, running: int, waiting: int = 0) -> None:
     wanted = {"running": running, "waiting": waiting}
     wait_for(lambda: wanted.items() <= health(server).items(), str(wanted))

@@ -15,6 +15,7 @@ VARIABLES = [
     "moe_model",
     "moe_prompt_tokens",
     "moe_cached_tokens",
+    "moe_cache_status",
     "moe_completion_tokens",
     "moe_queue_time",
     "moe_first_token_time",

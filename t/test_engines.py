@@ -20,6 +20,7 @@ from t.jobs import (
     answer,
     chat,
     check_whole,
+    each,
     error,
     frozen,
     health,
@@ -39,10 +40,6 @@ def config(standin):
         return serving(standin(say=say, **QUICK), settings, listen=NARROW, **options)
 
     return make
-
-
-def each(server, field):
-    return [engine.get(field) for engine in health(server)["engines"]]
 
 
 def test_each_has_a_worker_and_all_share_the_weights(nginx, standin):
@@ -125,7 +122,10 @@ def test_a_job_leaves_an_engine_that_died_before_taking_it(nginx, config):
         doomed = server.engine_pid("test #0")
         server.expect_log(f"worker process {doomed} exited on signal 9")
         with frozen(doomed):
-            answers = [pool.submit(answer, server, padding="x" * 500_000) for _ in range(2)]
+            padding = "x" * 500_000
+            answers = [
+                pool.submit(answer, server, padding=padding, prompt_cache_key=key) for key in "ab"
+            ]
             wait_for(lambda: any(future.done() for future in answers), "the other engine")
             os.kill(doomed, signal.SIGKILL)
         # The frozen master starts no successor.
