@@ -233,7 +233,7 @@ typedef struct moe_scan {
     bool model_too_long;
     bool stream;
     uint64_t conversation; /* a hash that is the same for all its turns; 0 if there is no text */
-    uint32_t state[36];    /* private */
+    uint32_t state[40];    /* private */
 } moe_scan;
 
 /* Never fails: the engine reports malformed JSON. */

@@ -164,7 +164,7 @@ def test_client_certificates(example, tmp_path):
 def test_agents(example):
     server = example("agents.conf")
     commands = re.findall(
-        r"^#   moectl key (\S+ \S+)", (EXAMPLES / "agents.conf").read_text(), re.M
+        r"^#   moectl key (\S+ \S+ \S+)", (EXAMPLES / "agents.conf").read_text(), re.M
     )
     editor, nightly = (add_key(server, *words.split()) for words in commands)
     start(server)
@@ -182,4 +182,7 @@ def test_agents(example):
             assert not second.done()
         assert content(second.result()) == "Hello there"
     wait_access_log(server, r"(?m)^nightly .* 200 qwen abandoned ")
-    wait_access_log(server, r"(?m)^editor .* 200 qwen stop prompt=\d+ cached=\d+ completion=4 ")
+
+    for key in (nightly, editor):
+        content(server.http.post(CHAT, json=chat("Shared. " * 50), headers=key))
+    wait_access_log(server, r"(?m)^editor .* 200 qwen stop prompt=\d+ cached=\d{3} cache=hit ")

@@ -202,6 +202,19 @@ static void a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer(void **
                          conversation_after_filler("a", "How?||>assistant"));
 }
 
+static void only_the_start_of_a_huge_opening_counts(void **state)
+{
+    (void)state;
+    static char body[200000];
+    uint64_t hashes[3];
+    for (int i = 0; i < 3; i++) {
+        snprintf(body, sizeof(body), "{\"input\":\"%0100000d%050000d\"}", i / 2, i);
+        hashes[i] = scan_in_slices(body, 0, 4093).conversation;
+    }
+    assert_int_equal(hashes[0], hashes[1]);
+    assert_int_not_equal(hashes[0], hashes[2]);
+}
+
 static void jobs_get_distinct_ids(void **state)
 {
     (void)state;
@@ -306,6 +319,7 @@ int main(void)
         cmocka_unit_test(scanner_reports_a_name_that_does_not_fit),
         cmocka_unit_test(a_conversation_has_one_hash_of_its_own),
         cmocka_unit_test(a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer),
+        cmocka_unit_test(only_the_start_of_a_huge_opening_counts),
         cmocka_unit_test(jobs_get_distinct_ids),
         TINY_TEST(listings_give_the_served_window),
         cmocka_unit_test(errors_have_openais_shape),

@@ -11,18 +11,25 @@ static const char attribution[] = "x-anthropic-billing-header:";
 static const char answer_mark[] = "|>assistant";
 #define PROMPT_HEAD 1024
 
+/* Of each kind, since an event loop does this. */
+#define MOST_BYTES (128 << 10)
+
 static uint64_t fold(uint64_t hash, uint64_t more)
 {
     return (hash ^ more) * 0x100000001B3U;
 }
 
-static uint64_t fold_visible(uint64_t hash, const char *bytes, size_t count)
+static bool is_full(const moe_opening *opening)
 {
-    for (size_t i = 0; i < count; i++) {
-        if ((unsigned char)bytes[i] > ' ')
-            hash = fold(hash, (unsigned char)bytes[i]);
+    return opening->sizes[opening->kind] == MOST_BYTES;
+}
+
+static void add_visible(moe_opening *opening, char c)
+{
+    if ((unsigned char)c > ' ') {
+        opening->running[opening->kind] = fold(opening->running[opening->kind], (unsigned char)c);
+        opening->sizes[opening->kind]++;
     }
-    return hash;
 }
 
 void moe_opening_begin_text(moe_opening *opening, moe_opening_kind kind)
@@ -32,51 +39,40 @@ void moe_opening_begin_text(moe_opening *opening, moe_opening_kind kind)
     opening->matched = 0;
 }
 
-static void add_to_prompt(moe_opening *opening, const char *bytes, size_t count)
+static void add_to_prompt(moe_opening *opening, char c)
 {
-    uint64_t hash = opening->running[MOE_OPENING_PROMPT];
-    size_t matched = opening->matched;
-    for (size_t i = 0; i < count && answer_mark[matched]; i++) {
-        const char c = bytes[i];
-        hash = fold_visible(hash, &c, 1);
-        matched = c == answer_mark[matched] ? matched + 1 : c == answer_mark[0];
-        if (opening->prompt_size < PROMPT_HEAD) {
-            opening->prompt_size++;
-            opening->settled = hash;
-        }
-    }
-    opening->running[MOE_OPENING_PROMPT] = hash;
-    opening->matched = (uint8_t)matched;
-    if (!answer_mark[matched]) {
-        opening->settled = hash;
-        opening->complete = true;
-    }
+    add_visible(opening, c);
+    opening->matched =
+        c == answer_mark[opening->matched] ? opening->matched + 1 : c == answer_mark[0];
+    const bool at_answer = !answer_mark[opening->matched];
+    if (at_answer || opening->sizes[MOE_OPENING_PROMPT] <= PROMPT_HEAD)
+        opening->settled = opening->running[MOE_OPENING_PROMPT];
+    opening->complete = at_answer || is_full(opening);
 }
 
-static void add_to_text(moe_opening *opening, const char *bytes, size_t count)
+static void add_to_text(moe_opening *opening, char c)
 {
-    uint64_t *hash = &opening->running[opening->kind];
-    size_t at = 0;
-    for (; at < count && opening->matched != PAST_ATTRIBUTION; at++) {
-        if (opening->matched == IN_ATTRIBUTION) {
-            *hash = opening->before_text;
-            if (bytes[at] == '\n')
-                opening->matched = PAST_ATTRIBUTION;
-        } else {
-            *hash = fold_visible(*hash, bytes + at, 1);
-            opening->matched = bytes[at] == attribution[opening->matched] ? opening->matched + 1
-                                                                          : PAST_ATTRIBUTION;
-        }
+    if (opening->matched == IN_ATTRIBUTION) {
+        opening->running[opening->kind] = opening->before_text;
+        if (c == '\n')
+            opening->matched = PAST_ATTRIBUTION;
+        return;
     }
-    *hash = fold_visible(*hash, bytes + at, count - at);
+    add_visible(opening, c);
+    if (opening->matched != PAST_ATTRIBUTION)
+        opening->matched =
+            c == attribution[opening->matched] ? opening->matched + 1 : PAST_ATTRIBUTION;
 }
 
 void moe_opening_add(moe_opening *opening, const char *bytes, size_t count)
 {
-    if (opening->kind != MOE_OPENING_PROMPT)
-        add_to_text(opening, bytes, count);
-    else if (!opening->complete)
-        add_to_prompt(opening, bytes, count);
+    if (opening->kind == MOE_OPENING_PROMPT) {
+        for (size_t i = 0; i < count && !opening->complete; i++)
+            add_to_prompt(opening, bytes[i]);
+    } else {
+        for (size_t i = 0; i < count && !is_full(opening); i++)
+            add_to_text(opening, bytes[i]);
+    }
 }
 
 /* A greeting may come before the user's first words, and a passing reminder after them. */

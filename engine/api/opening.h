@@ -22,7 +22,7 @@ typedef struct moe_opening {
     uint64_t running[MOE_OPENING_KINDS];
     uint64_t settled;     /* of the messages that count, or of the prompt's start */
     uint64_t before_text; /* to go back to, if the text starts with an attribution line */
-    uint16_t prompt_size;
+    uint32_t sizes[MOE_OPENING_KINDS]; /* bytes that have gone into `running` */
     uint8_t matched;   /* of the attribution, or in a prompt of the first answer's mark */
     uint8_t kind;      /* of the current text */
     bool has_question; /* the user has said something */

@@ -171,11 +171,12 @@ static meaning next_meaning(const scanner *s)
     const level in = innermost(s);
     if (in.meaning == NOTHING)
         return s->depth ? NOTHING : BODY;
-    if (!in.is_object && in.meaning == HISTORY)
-        return s->opening.complete ? NOTHING : MESSAGE;
+    if (!in.is_object && (in.meaning == SYSTEM || in.meaning == CONTENT))
+        return in.meaning;
+    if (!in.is_object && s->opening.complete)
+        return NOTHING;
     if (!in.is_object)
-        return in.meaning == SYSTEM || in.meaning == PROMPT || in.meaning == CONTENT ? in.meaning
-                                                                                     : NOTHING;
+        return in.meaning == HISTORY ? MESSAGE : in.meaning == PROMPT ? PROMPT : NOTHING;
     if (!s->value_next)
         return NAME;
     for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {

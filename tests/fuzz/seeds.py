@@ -186,6 +186,7 @@ def request_seeds() -> Iterator[bytes]:
         {"n": 2, "seed": 2**70, "max_tokens": 3, "stop": ["\n", "na"], "ignore_eos": True},
         {"logit_bias": {"5": -100}, "presence_penalty": 1, "response_format": {"type": "text"}},
         {"logit_bias": [[7, False]], "n_predict": -1, "model": "m" * 250},
+        {"prompt_cache_key": "k", "system": "x-anthropic-billing-header: 1\nBe brief."},
     ]
     chat_options: list[dict[str, Any]] = [
         {"logprobs": True, "top_logprobs": 2, "reasoning_effort": "none"},
@@ -195,7 +196,7 @@ def request_seeds() -> Iterator[bytes]:
     ]
     bodies = [(chat, {"messages": [USER]} | more) for more in options + chat_options]
     bodies += [(route, {"messages": h}) for h in HISTORIES for route in (chat, apply_template)]
-    prompts = cycle(["héllo <think>", [1, 2, 200], ["a", "b"], [[1], [256, 3]]])
+    prompts = cycle(["héllo <think>|>assistant", [1, 2, 200], ["a", "b"], [[1], [256, 3]]])
     for more in [*options, {"echo": True}, {"logprobs": 2}, {"logprobs": 0, "stream": True}]:
         bodies.append((completions, {"prompt": next(prompts)} | more))
     flags = {"add_special": True, "parse_special": False, "with_pieces": True}
