@@ -74,7 +74,7 @@ typedef struct {
     ngx_http_moe_model_t  *model;
     int                    index;
     ngx_str_t              label;        /* starts its lines in the log */
-    u_char                *cache_folder; /* NULL without "cache_path" */
+    char                  *cache_folder; /* its own in "cache_path", or NULL */
     ngx_http_moe_door_t   *door;
     ngx_http_moe_shared_t *shared;
 } ngx_http_moe_engine_t;

@@ -154,8 +154,9 @@ ngx_http_moe_ready_folder(ngx_cycle_t *cycle, ngx_http_moe_model_t *model,
 
 
 /* The name is for people to read; its hash keeps similar names apart. */
-static u_char *
-ngx_http_moe_name_folder(ngx_pool_t *pool, ngx_http_moe_engine_t *engine)
+static char *
+ngx_http_moe_name_folder(ngx_pool_t *pool, const char *path,
+                         ngx_http_moe_engine_t *engine)
 {
     ngx_str_t *name = &engine->model->name;
 
@@ -163,14 +164,14 @@ ngx_http_moe_name_folder(ngx_pool_t *pool, ngx_http_moe_engine_t *engine)
     u_char    c, digest[16], *folder, *p;
     ngx_md5_t md5;
 
-    folder =
-        ngx_pnalloc(pool, NGX_HTTP_MOE_FOLDER_NAME + sizeof("--")
-                              + 2 * NGX_HTTP_MOE_FOLDER_HASH + NGX_INT32_LEN);
+    folder = ngx_pnalloc(
+        pool, ngx_strlen(path) + NGX_HTTP_MOE_FOLDER_NAME + sizeof("/--")
+                  + 2 * NGX_HTTP_MOE_FOLDER_HASH + NGX_INT32_LEN);
     if (folder == NULL) {
         return NULL;
     }
 
-    p = folder;
+    p = ngx_sprintf(folder, "%s/", path);
 
     for (i = 0; i < ngx_min(name->len, NGX_HTTP_MOE_FOLDER_NAME); i++) {
         c = name->data[i];
@@ -186,7 +187,7 @@ ngx_http_moe_name_folder(ngx_pool_t *pool, ngx_http_moe_engine_t *engine)
     p = ngx_hex_dump(p, digest, NGX_HTTP_MOE_FOLDER_HASH);
     (void) ngx_sprintf(p, "-%d%Z", engine->index);
 
-    return folder;
+    return (char *) folder;
 }
 
 
@@ -205,7 +206,8 @@ ngx_http_moe_cache_path_init(ngx_cycle_t *cycle, ngx_http_moe_model_t *model)
     for (i = 0; i < model->nengines; i++) {
         engine = &model->engines[i];
 
-        engine->cache_folder = ngx_http_moe_name_folder(cycle->pool, engine);
+        engine->cache_folder =
+            ngx_http_moe_name_folder(cycle->pool, path, engine);
         if (engine->cache_folder == NULL) {
             return NGX_ERROR;
         }

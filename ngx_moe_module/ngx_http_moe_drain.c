@@ -5,7 +5,7 @@
  * have: connections just accepted, uploads, requests that wait for a limit.
  */
 
-#include "ngx_moe_module/ngx_http_moe_monitor.h"
+#include "ngx_moe_module/ngx_http_moe.h"
 
 
 /* All in milliseconds. */
@@ -26,7 +26,7 @@ typedef struct {
     ngx_connection_t dummy; /* the timer's data, which a debug log reads */
     ngx_msec_t       began;
     ngx_msec_t       last_busy;
-    uint64_t         written; /* to "cache_path", as of the last alarm */
+    time_t           written; /* of its cache folder, at the last alarm */
 } ngx_http_moe_drain_t;
 
 
@@ -139,14 +139,22 @@ ngx_http_moe_drain_start(ngx_http_moe_engine_t *engine,
 }
 
 
+/* Each entry changes the folder's time. stat() is safe in a signal handler. */
 static ngx_uint_t
 ngx_http_moe_drain_has_written(ngx_http_moe_drain_t *d)
 {
-    uint64_t before = d->written;
+    ngx_file_info_t fi;
 
-    d->written = d->engine->model->tally->engines.cache_written;
+    if (d->engine->cache_folder == NULL
+        || ngx_file_info(d->engine->cache_folder, &fi) == NGX_FILE_ERROR
+        || ngx_file_mtime(&fi) == d->written)
+    {
+        return 0;
+    }
 
-    return d->written != before;
+    d->written = ngx_file_mtime(&fi);
+
+    return 1;
 }
 
 
@@ -155,7 +163,10 @@ ngx_http_moe_drain_has_written(ngx_http_moe_drain_t *d)
 static void
 ngx_http_moe_drain_stuck(int signo)
 {
+    ngx_err_t err = ngx_errno;
+
     if (ngx_http_moe_drain_has_written(&ngx_http_moe_drain)) {
+        ngx_set_errno(err);
         return;
     }
 

@@ -85,8 +85,7 @@ ngx_http_moe_homes_open(ngx_http_moe_engine_t *engine, ngx_uint_t create)
         return NULL;
     }
 
-    last = ngx_snprintf(path, sizeof(path), "%s/%s" NGX_HTTP_MOE_HOMES_EXT "%Z",
-                        moe_settings_cache_path(engine->model->settings),
+    last = ngx_snprintf(path, sizeof(path), "%s" NGX_HTTP_MOE_HOMES_EXT "%Z",
                         engine->cache_folder);
 
     if (last[-1] != '\0') {

@@ -392,7 +392,10 @@ ngx_http_moe_become_engine(ngx_cycle_t *cycle, ngx_http_moe_engine_t *engine)
 
     w->self = engine;
     w->host.cache_file = engine->door->cache;
-    w->host.cache_folder = (char *) engine->cache_folder;
+
+    if (engine->cache_folder) {
+        w->host.cache_folder = strrchr(engine->cache_folder, '/') + 1;
+    }
 
     /* the old engine stays until this one has locked their shared pages */
 

@@ -114,6 +114,11 @@ class Witness:
     def metric(self, name: str) -> float:
         return Scrape(self.server, headers=self.headers)(f"moe_{name}")
 
+    def computed_since(self, before: float, least: int) -> float:
+        """A step is counted only after its output has gone out."""
+        wait_for(lambda: self.metric("prefill_tokens_total") >= before + least, "the step's count")
+        return self.metric("prefill_tokens_total") - before
+
     def minimum(self, prompt: list[int]) -> int:
         """The tokens from the start of the first message that differs from all that was seen."""
         [start] = self.tokens("<|im_start|>")
@@ -136,7 +141,7 @@ class Witness:
             logged(self.server, path)["moe_cache_status"],
         )
         assert turn.prompt == len(prompt)
-        assert turn.computed == self.metric("prefill_tokens_total") - before
+        assert turn.computed == self.computed_since(before, turn.computed)
         said = "".join(entry["token"] for entry in choice["logprobs"]["content"])
         self.seen.append(prompt + self.tokens(f"{said}<|im_end|>\n"))
         return turn

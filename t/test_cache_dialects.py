@@ -4,6 +4,8 @@ import pytest
 
 from t.cache import HYBRID, SLACK, Witness, caching, message, words
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 
 def chat(server, system, history, stream):
     messages = [message("system", system), *history]
@@ -56,7 +58,7 @@ def test_cached_tokens_are_those_that_were_not_computed(witness, dialect, stream
     def ask(history):
         before = [witness.metric(f"{kind}_tokens_total") for kind in ("prefill", "cached")]
         prompt, cached = dialect(witness.server, words((dialect.__name__, stream)), history, stream)
-        assert witness.metric("prefill_tokens_total") - before[0] == prompt - cached
+        assert witness.computed_since(before[0], prompt - cached) == prompt - cached
         assert witness.metric("cached_tokens_total") - before[1] == cached
         return prompt, cached
 

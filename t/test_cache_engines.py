@@ -33,9 +33,10 @@ def test_conversations_spread_and_return(nginx, standin):
     # Nothing but these comes between, so that taking turns is all that can spread them.
     bodies = [{"messages": opening(name, 200), "max_tokens": 1} for name in "abcd"]
     usages = [witness.post(CHAT, body)["usage"] for body in bodies]
-    found = [usage["prompt_tokens_details"]["cached_tokens"] > 0 for usage in usages]
-    assert found == [False, False, True, True]
+    cached = [usage["prompt_tokens_details"]["cached_tokens"] for usage in usages]
+    assert list(map(bool, cached)) == [False, False, True, True]
 
+    witness.computed_since(0, sum(usage["prompt_tokens"] for usage in usages) - sum(cached))
     turns = [witness.ask(body["messages"]) for body in bodies]
     for event in ("reload", "nothing", "restart"):
         if event == "reload":

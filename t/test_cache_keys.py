@@ -33,14 +33,13 @@ class Caller(Witness):
         return super().post(prefix + path, body)
 
 
-@pytest.fixture(scope="module")
-def server(module_nginx, standin, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("keys")
-    (folder / "keys").write_text(KEYS)
-    (folder / "others").write_text("alice secret-of-namesake")
-    config = caching(standin(**HYBRID), "cache_path cache;", location=f"moe_keys {folder}/keys;")
-    others = f"location /other/ {{ moe_pass test; moe_keys {folder}/others; }}"
-    return module_nginx(
+@pytest.fixture
+def server(nginx, standin, tmp_path):
+    (tmp_path / "keys").write_text(KEYS)
+    (tmp_path / "others").write_text("alice secret-of-namesake")
+    config = caching(standin(**HYBRID), "cache_path cache;", location=f"moe_keys {tmp_path}/keys;")
+    others = f"location /other/ {{ moe_pass test; moe_keys {tmp_path}/others; }}"
+    return nginx(
         config.replace(METRICS, f"{METRICS} {others} location /open/ {{ moe_pass test; }}")
     )
 
@@ -58,7 +57,9 @@ def test_only_keys_of_one_group_share(server, tier):
         if tier == "disk" and number in (1, 2):
             restart(server)
         turn = one.ask(messages)
-        assert (turn.cached, turn.status) == (0, "new")
+        assert turn.cached == 0
+        # Nor may the status tell of another group's prompts.
+        assert turn.status == "new"
 
     if tier == "disk":
         restart(server)
