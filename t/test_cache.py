@@ -243,7 +243,8 @@ def test_a_card_resumes_from_its_own_memory_and_from_ram(nginx, emulator, tmp_pa
         body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 0}
         answer = server.once("POST", COMPLETIONS, json=body).json()
         cached = answer["usage"]["prompt_tokens_details"]["cached_tokens"]
-        assert cached == (len(prompt) - 2 if turn else 0)
+        # The last prompt's own last token may be computed again.
+        assert len(prompt) - cached in ((2, 3) if turn else (len(prompt),))
         expected = pytest.approx(complete(cpu, body)["logprobs"]["token_logprobs"], abs=0.01)
         assert answer["choices"][0]["logprobs"]["token_logprobs"] == expected
         prompt = [*prompt, 65, 66]
