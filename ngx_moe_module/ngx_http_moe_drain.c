@@ -15,6 +15,9 @@
 #define NGX_HTTP_MOE_EXIT_LEAST 1000
 #define NGX_HTTP_MOE_EXIT_MOST  10000
 
+/* Bytes a millisecond; far less than any bus carries from a card to RAM. */
+#define NGX_HTTP_MOE_COPY_RATE 100000
+
 
 typedef struct {
     ngx_http_moe_engine_t *engine;
@@ -23,6 +26,7 @@ typedef struct {
     ngx_connection_t dummy; /* the timer's data, which a debug log reads */
     ngx_msec_t       began;
     ngx_msec_t       last_busy;
+    time_t           written; /* of its cache folder, at the last alarm */
 } ngx_http_moe_drain_t;
 
 
@@ -135,11 +139,37 @@ ngx_http_moe_drain_start(ngx_http_moe_engine_t *engine,
 }
 
 
+/* Each entry changes the folder's time. stat() is safe in a signal handler. */
+static ngx_uint_t
+ngx_http_moe_drain_has_written(ngx_http_moe_drain_t *d)
+{
+    ngx_file_info_t fi;
+
+    if (d->engine->cache_folder == NULL
+        || ngx_file_info(d->engine->cache_folder, &fi) == NGX_FILE_ERROR
+        || ngx_file_mtime(&fi) == d->written)
+    {
+        return 0;
+    }
+
+    d->written = ngx_file_mtime(&fi);
+
+    return 1;
+}
+
+
 /* Logs as nginx's own signal handler does. */
 /* NOLINTBEGIN(bugprone-signal-handler) */
 static void
 ngx_http_moe_drain_stuck(int signo)
 {
+    ngx_err_t err = ngx_errno;
+
+    if (ngx_http_moe_drain_has_written(&ngx_http_moe_drain)) {
+        ngx_set_errno(err);
+        return;
+    }
+
     ngx_time_sigsafe_update();
 
     ngx_log_error(
@@ -152,6 +182,27 @@ ngx_http_moe_drain_stuck(int signo)
 /* NOLINTEND(bugprone-signal-handler) */
 
 
+/* Only an engine that has served has prompts to save. */
+static ngx_msec_int_t
+ngx_http_moe_drain_time_to_stop(ngx_http_moe_drain_t *d)
+{
+    moe_status *status = &d->engine->shared->status;
+
+    ngx_msec_int_t left;
+
+    if (atomic_load(&status->state) == MOE_STATE_READY) {
+        return NGX_HTTP_MOE_EXIT_MOST
+               + (ngx_msec_int_t) (status->memory.kv / NGX_HTTP_MOE_COPY_RATE);
+    }
+
+    left = (ngx_msec_int_t) (d->began + d->engine->model->drain_timeout
+                             - ngx_current_msec);
+    left = d->serve ? ngx_min(left, NGX_HTTP_MOE_EXIT_MOST) : 0;
+
+    return ngx_max(left, NGX_HTTP_MOE_EXIT_LEAST);
+}
+
+
 void
 ngx_http_moe_drain_alarm(ngx_http_moe_engine_t *engine)
 {
@@ -160,15 +211,14 @@ ngx_http_moe_drain_alarm(ngx_http_moe_engine_t *engine)
     ngx_msec_int_t   left;
     struct itimerval alarm = { 0 };
 
-    left = (ngx_msec_int_t) (d->began + engine->model->drain_timeout
-                             - ngx_current_msec);
-    left = d->serve ? ngx_min(left, NGX_HTTP_MOE_EXIT_MOST) : 0;
-    left = ngx_max(left, NGX_HTTP_MOE_EXIT_LEAST);
+    d->engine = engine;
+    (void) ngx_http_moe_drain_has_written(d);
+
+    left = ngx_http_moe_drain_time_to_stop(d);
 
     alarm.it_value.tv_sec = left / 1000;
     alarm.it_value.tv_usec = left % 1000 * 1000;
-
-    d->engine = engine;
+    alarm.it_interval.tv_sec = NGX_HTTP_MOE_EXIT_MOST / 1000;
 
     /* this replaces the periodic timer of "timer_resolution" */
 
