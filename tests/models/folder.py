@@ -96,7 +96,7 @@ def _read_safetensors(path: Path) -> Weights:
     return weights
 
 
-def _tokenizer(vocabulary: Vocabulary) -> Config:
+def tokenizer_file(vocabulary: Vocabulary) -> Config:
     byte_level = dict.fromkeys(("add_prefix_space", "trim_offsets", "use_regex"), False)
     split = {"pattern": {"Regex": _SPLIT_PATTERN}, "behavior": "Isolated", "invert": False}
     matching = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -126,7 +126,7 @@ def write_folder(path: Path, model: Model, kind: Type = Type.F32, shards: int = 
     path.mkdir(parents=True)
     documents = {
         "config.json": model.config,
-        "tokenizer.json": _tokenizer(model.vocabulary),
+        "tokenizer.json": tokenizer_file(model.vocabulary),
         "tokenizer_config.json": {"eos_token": END_OF_TURN, "chat_template": CHATML},
     }
     files = [f"model-{i + 1:05}-of-{shards:05}.safetensors" for i in range(shards)]

@@ -38,6 +38,16 @@ SHAPES = {
         "qwen35moe", layers=4, width=256, vocab=2048, heads=4, kv_heads=2, head_size=128, ffn=256,
         experts=8, experts_used=2, shared_ffn=256, key_heads=2, value_heads=4, state_size=64,
     ),
+    # Its recurrent state weighs as many tokens of KV as the 35B's does.
+    "small": Geometry(
+        "qwen35moe", layers=4, width=256, vocab=2048, heads=2, kv_heads=1, head_size=128, ffn=256,
+        experts=8, experts_used=2, shared_ffn=256, key_heads=4, value_heads=8, state_size=128,
+    ),
+    # The least that is still a hybrid, for prompts that fill the trained context.
+    "narrow": Geometry(
+        "qwen35", layers=2, width=64, vocab=2048, heads=1, kv_heads=1, head_size=32, ffn=64,
+        key_heads=1, value_heads=1, state_size=32, attention_interval=2,
+    ),
     "35b-a3b": Geometry(
         "qwen35moe", layers=40, width=2048, vocab=248320, heads=16, kv_heads=2, head_size=256,
         ffn=512, experts=256, experts_used=8, shared_ffn=512, key_heads=16, value_heads=32,
@@ -53,6 +63,7 @@ SHAPES = {
     ),
 }  # fmt: skip
 
+FLOAT_SHAPES = ("tiny", "narrow")
 PIECE_VALUES = 1 << 22
 SCRIPTED_LOGIT = 40.0
 
@@ -158,12 +169,14 @@ def write_gguf(
     hollow: bool = False,
     scripts: Mapping[str, Script] | None = None,
     pieces: Sequence[str | bytes] = (),
+    vocabulary: Vocabulary | None = None,
 ) -> Path:
     """Writes a stand-in and returns its path.
 
     A real `shape` has its own architecture and is always quantized. `template` is Jinja source,
     or the Path of a file of it; the default is ChatML. A `hollow` file is sparse, all zeros.
-    `pieces` become tokens of a model with random weights, after the special ones.
+    `pieces` become tokens of a model with random weights, after the special ones. A `vocabulary`
+    replaces the made-up one.
 
     With `say`, each piece is one token, and the model answers with them in order and then ends its
     turn. It looks only at the last token: after a piece it goes on, after any other it starts over.
@@ -174,12 +187,13 @@ def write_gguf(
     g = replace(SHAPES[shape], layers=layers or SHAPES[shape].layers)
     if shape == "tiny":
         g = replace(g, arch=arch)
-    vocabulary = make_vocabulary(g.vocab, say or pieces)
+    vocabulary = vocabulary or make_vocabulary(g.vocab, say or pieces)
+    g = replace(g, vocab=len(vocabulary.tokens))
     if scripts is not None:
         g, vocabulary, tensors = scripted_model(scripts)
         template = template or XML_TEMPLATE
     elif say is None:
-        tensors = _random_tensors(g, vocabulary, quantized or shape != "tiny", seed)
+        tensors = _random_tensors(g, vocabulary, quantized or shape not in FLOAT_SHAPES, seed)
     else:
         tensors = _scripted_tensors(g, _script(g, vocabulary, say))
     if hollow:

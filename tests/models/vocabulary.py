@@ -45,6 +45,13 @@ class Vocabulary:
         return "".join(self.tokens[i] for i in ids).translate(bytes_of).encode("latin-1")
 
 
+def merged_vocabulary(merges: list[tuple[str, str]]) -> Vocabulary:
+    """Bytes, what the merges make of them, then the special tokens."""
+    tokens = [spell(bytes([byte])) for byte in range(256)]
+    tokens += [left + right for left, right in merges]
+    return Vocabulary([*tokens, *CONTROL_TOKENS, *TAGS], merges)
+
+
 def make_vocabulary(size: int, extra: Sequence[str | bytes] = ()) -> Vocabulary:
     """Bytes, merged letters, the special tokens, `extra`, then filler up to `size`.
 
@@ -53,8 +60,6 @@ def make_vocabulary(size: int, extra: Sequence[str | bytes] = ()) -> Vocabulary:
     pairs = list(product(ascii_lowercase, ascii_lowercase))
     merges = pairs + [(spell(" "), left + right) for left, right in pairs]
     del merges[size - 256 - len(CONTROL_TOKENS + TAGS) - len(extra) :]
-    tokens = [spell(bytes([byte])) for byte in range(256)]
-    tokens += [left + right for left, right in merges]
-    tokens = list(dict.fromkeys([*tokens, *CONTROL_TOKENS, *TAGS, *map(spell, extra)]))
+    tokens = list(dict.fromkeys([*merged_vocabulary(merges).tokens, *map(spell, extra)]))
     tokens += [spell(f" t{number}") for number in range(len(tokens), size)]
     return Vocabulary(tokens, merges)

@@ -14,7 +14,7 @@ from tests.tokenizer.texts import SAMPLES, SETTLED, random_texts
 from tests.tokenizer.vocabularies import (
     SPLITTERS,
     probe,
-    tiktoken_merges,
+    qwen_merges,
     tokenizer_json,
     write,
 )
@@ -37,13 +37,12 @@ def saved(tmp_path):
     return lambda *args: write(tmp_path / "tokenizer.json", tokenizer_json(*args))
 
 
-@pytest.fixture(scope="module")
-def qwen_merges():
+@pytest.fixture(scope="module", name="qwen_merges")
+def qwen_merges_if_installed():
     try:
-        package = importlib.metadata.distribution("dashscope")
+        return qwen_merges()
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("the dashscope package, which holds Qwen's vocabulary, is not installed")
-    return tiktoken_merges(Path(package.locate_file("dashscope/resources/qwen.tiktoken")))
 
 
 @pytest.mark.parametrize(

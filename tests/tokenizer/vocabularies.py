@@ -1,6 +1,7 @@
 """tokenizer.json files for tests, and the probe that reads them."""
 
 import base64
+import importlib.metadata
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -87,6 +88,12 @@ def tiktoken_merges(path: Path) -> list[tuple[bytes, bytes]]:
         return parts[0], parts[1]
 
     return [last_merge(token) for token in tokens if len(token) > 1]
+
+
+def qwen_merges() -> list[tuple[bytes, bytes]]:
+    """Qwen3's own, which the dashscope package holds."""
+    package = importlib.metadata.distribution("dashscope")
+    return tiktoken_merges(Path(str(package.locate_file("dashscope/resources/qwen.tiktoken"))))
 
 
 def write(path: Path, content: Json) -> Path:

@@ -5,7 +5,6 @@ made a letter longer, so that as large a share of them holds a quote or a bracke
 """
 
 import argparse
-import importlib.metadata
 import json
 import random
 import statistics
@@ -16,7 +15,7 @@ from typing import Any
 
 from tests.models.scripts import json_call, xml_call
 from tests.probe import ask
-from tests.tokenizer.vocabularies import tiktoken_merges, tokenizer_json, write
+from tests.tokenizer.vocabularies import qwen_merges, tokenizer_json, write
 
 Json = dict[str, Any]
 
@@ -30,8 +29,7 @@ STEP = {
 
 
 def large_vocabulary() -> Json:
-    package = importlib.metadata.distribution("dashscope")
-    merges = tiktoken_merges(Path(str(package.locate_file("dashscope/resources/qwen.tiktoken"))))
+    merges = qwen_merges()
     real = [left + right for left, right in merges]
     tokens, dice = dict.fromkeys(real), random.Random(0)
     while len(tokens) < TOKENS - 256:
