@@ -1,5 +1,5 @@
 # `make bench [PEER=<llama-server binary>]`. Also SHAPE, LAYERS, ROWS, ROUNDS, TOKENS, THREADS,
-# PEER_FLAGS and DIRECTIVES, which `python -m tools.bench --help` explains.
+# TURNS, LENGTH, TEMPLATE, PEER_FLAGS and DIRECTIVES, which `python -m tools.bench --help` explains.
 
 # The recipe reads the value from the environment, where no character needs quoting.
 bench_option = $(if $(filter undefined,$(origin $(1))),,--$(2)="$$$(1)")
@@ -14,7 +14,8 @@ bench: deps-test
 		$(call bench_option,SHAPE,shape) $(call bench_option,LAYERS,layers) \
 		$(call bench_option,ROWS,rows) $(call bench_option,ROUNDS,rounds) \
 		$(call bench_option,TOKENS,tokens) $(call bench_option,THREADS,threads) \
-		$(call bench_option,DIRECTIVES,directives)
+		$(call bench_option,TURNS,turns) $(call bench_option,LENGTH,length) \
+		$(call bench_option,TEMPLATE,template) $(call bench_option,DIRECTIVES,directives)
 
 # `make bench-grammar [TOKENIZER=<tokenizer.json>]`
 bench-grammar: deps-test

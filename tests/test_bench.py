@@ -3,13 +3,20 @@
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tools.bench.client import Client, Timing, check_usage
+from tests.models.prompts import Prompter
+from tests.models.vocabulary import CHATML, make_vocabulary
+from tools.bench import chat
+from tools.bench.agents import summarize
+from tools.bench.client import Client, Reply, Timing, check_usage
+from tools.bench.history import overhead_ms
 from tools.bench.report import table
-from tools.bench.servers import BenchError
+from tools.bench.servers import BenchError, Setup, peer_launcher
+from tools.bench.trace import REPLY_TOKENS, Request, make_trace, minimum
 from tools.bench.workloads import WORKLOADS
 
 MODULE = Path(os.environ.get("MOE_BUILD", "build"), "ngx_http_moe_module.so")
@@ -39,10 +46,12 @@ def test_rates():
 
 
 def test_ratio_is_the_median_of_the_rounds_ratios():
-    ours, peer = ([{"Decode": rate} for rate in rates] for rates in ((10, 20, 60), (5, 40, 20)))
+    ours, peer = (
+        [{"Decode": rate} for rate in rates] for rates in ((10.0, 20.0, 60.0), (5.0, 40.0, 20.0))
+    )
     row = "| Decode | 20.0 (10.0 to 60.0) | 20.0 (5.0 to 40.0) | 2.00 (0.50 to 3.00) |"
-    assert table(ours, peer).splitlines()[2] == row
-    assert table(ours[:1], []) == "| tok/s | ngx_moe |\n| --- | ---: |\n| Decode | 10.0 |"
+    assert table("tok/s", ours, peer).splitlines()[2] == row
+    assert table("tok/s", ours[:1], []) == "| tok/s | ngx_moe |\n| --- | ---: |\n| Decode | 10.0 |"
 
 
 def test_both_servers_get_the_same_prompts_and_none_shares_a_prefix():
@@ -68,21 +77,84 @@ def test_other_token_counts_than_asked_are_refused(change):
         check_usage(usage | change, 16, 8)
 
 
+def test_the_minimum_starts_at_the_first_message_that_is_new():
+    def body(*contents):
+        return {"messages": [chat.message("user", content) for content in contents]}
+
+    prompter = Prompter(CHATML, make_vocabulary(2048))
+    message, opening = len(prompter.tokens(body("aa"))), len(prompter.tokens(body()))
+    message -= opening
+    bodies = [body("aa", "bb"), body("aa", "bb", "cc"), body("aa", "dd", "cc"), body("aa", "bb")]
+    assert minimum(prompter, bodies) == (2 + 1 + 2 + 0) * message + 4 * opening
+    assert minimum(prompter, reversed(bodies)) == minimum(prompter, bodies)
+
+
+def test_each_agent_fills_its_length_and_rewrites_its_history():
+    prompter = Prompter(chat.TEMPLATE.read_text(), make_vocabulary(2048))
+    trace = make_trace(prompter, turns=12, length=4096)
+    assert trace == make_trace(prompter, turns=12, length=4096)
+    assert len({prompter.messages(requests[0].body)[0] for requests in trace}) == 1
+    for requests in trace:
+        turns = [request.body for request in requests if request.is_turn]
+        assert (len(turns), len(requests)) == (12, 18)
+        assert 4000 < max(len(prompter.tokens(body)) for body in turns) < 4096 - REPLY_TOKENS
+        histories = [prompter.messages(body)[:-1] for body in turns]
+        rewrites = [old != new[: len(old)] for old, new in pairwise(histories)]
+        assert 1 <= sum(rewrites) <= 2
+
+
+def reply(prompt, cached, first_text, prompt_ms=0):
+    usage = {"prompt_tokens": prompt, "prompt_tokens_details": {"cached_tokens": cached}}
+    return Reply(Timing(10, 10 + first_text, 20), usage, {"prompt_ms": prompt_ms})
+
+
+def test_titles_count_as_tokens_but_not_as_waits():
+    turns = [(Request({}, is_turn=True), reply(100, 60, wait)) for wait in (1, 5, 2)]
+    figures = summarize([*turns, (Request({}, is_turn=False), reply(30, 0, 9))], fewest=120)
+    assert [*figures.values()] == [150, 125, 2000, 5000, 10]
+
+
+def test_a_history_is_timed_less_the_step_and_only_if_it_was_cached():
+    assert overhead_ms(reply(9000, 8950, 0.25, prompt_ms=200)) == 50
+    with pytest.raises(BenchError, match="not cached"):
+        overhead_ms(reply(9000, 8000, 0.25))
+
+
+def test_the_peer_gets_slots_that_hold_a_conversation_and_the_same_ram(tmp_path):
+    setup = Setup(tmp_path, threads=1, streams=4, context=2000, longest=1000, saved_mib=7)
+    assert "-np 2 -c 2000 -cram 7" in " ".join(peer_launcher("peer", [])(setup, 1, tmp_path))
+
+
 def bench(cache, *options):
     tiny = ["--shape=tiny", "--layers=4", "--threads=1", "--tokens=8", f"--module={MODULE}"]
     command = [sys.executable, "-m", "tools.bench", f"--cache={cache}", *tiny, *options]
     return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
 
 
-def row_names(result):
+def rows(result):
     assert result.returncode == 0, result.stderr
-    return [line.split(" | ")[0][2:] for line in result.stdout.splitlines() if line[:1] == "|"][2:]
+    lines = [line[2:-2].split(" | ") for line in result.stdout.splitlines() if line[:1] == "|"]
+    return {name: cells for name, *cells in lines[2:]}
 
 
 def test_without_a_peer(tmp_path):
     result = bench(tmp_path, "--rounds=1")
-    assert row_names(result) == ["Decode", "Prefill, 1K", "Four streams, total"]
+    assert list(rows(result)) == ["Decode", "Prefill, 1K", "Four streams, total"]
     assert "Ratio" not in result.stdout
+
+
+def test_a_miniature_of_the_agent_trace_stays_near_the_minimum(tmp_path):
+    found = rows(bench(tmp_path, "--rounds=1", "--rows=agents", "--turns=5", "--length=2048"))
+    for context in "Roomy", "Tight":
+        assert 95 < float(found[f"{context}: % of the minimum"][0]) < 105
+
+
+@pytest.mark.slow
+def test_short_histories(tmp_path):
+    options = "--rounds=1", "--rows=history", "--length=8000", "--shape=narrow", "--layers=2"
+    found = rows(bench(tmp_path, *options))
+    assert [int(name.split()[0]) for name in found] == [1000, 2000, 4000, 8000]
+    assert all(float(cells[0]) > 0 for cells in found.values())
 
 
 def test_servers_take_turns_to_go_first(tmp_path):
@@ -90,7 +162,7 @@ def test_servers_take_turns_to_go_first(tmp_path):
         pytest.skip("MOE_LLAMA_CPP does not name a folder of llama.cpp's binaries")
     peer = [f"--peer={os.environ['MOE_LLAMA_CPP']}/llama-server", "--peer-flags=-fa on"]
     result = bench(tmp_path, "--rounds=2", "--rows=decode", *peer)
-    assert row_names(result) == ["Decode"]
+    assert list(rows(result)) == ["Decode"]
     assert "| tok/s | ngx_moe | Peer | Ratio |" in result.stdout
     turns = [line.split(":")[0] for line in result.stderr.splitlines() if line.startswith("Round")]
     assert turns == ["Round 1, ngx_moe", "Round 1, peer", "Round 2, peer", "Round 2, ngx_moe"]

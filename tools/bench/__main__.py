@@ -12,14 +12,15 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.models.standin import SHAPES, write_gguf
-from tools.bench.client import Client
+from tests.models.standin import SHAPES
+from tools.bench.agents import agents_suite
+from tools.bench.history import history_suite
 from tools.bench.report import hardware, physical_cores, table
-from tools.bench.servers import BenchError, Launcher, Setup, nginx_launcher, peer_launcher, running
-from tools.bench.workloads import WORKLOADS, Rates, Workload, warm_up
+from tools.bench.servers import BenchError, nginx_launcher, peer_launcher
+from tools.bench.suite import Figures, Suite, progress
+from tools.bench.workloads import WORKLOADS, speed_suite
 
-PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024 --ctx-checkpoints 0 -cram 0"
-CONTEXT_MARGIN = 256
+SUITES = dict.fromkeys(WORKLOADS, speed_suite) | {"agents": agents_suite, "history": history_suite}
 
 
 def _positive(text: str) -> int:
@@ -30,8 +31,8 @@ def _positive(text: str) -> int:
 
 def _rows(text: str) -> list[str]:
     rows = text.replace(",", " ").split()
-    if not rows or not set(rows) <= set(WORKLOADS):
-        raise argparse.ArgumentTypeError(f"choose from {', '.join(WORKLOADS)}")
+    if not rows or not set(rows) <= set(SUITES):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(SUITES)}")
     return rows
 
 
@@ -44,13 +45,16 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--peer", help="a llama-server binary")
-    add("--peer-flags", default=PEER_FLAGS, help="-rtr is ik_llama.cpp's alone")
+    add("--peer-flags", help="in place of each row's own, which suit ik_llama.cpp")
     add("--directives", default="", help="more lines for the moe_model block")
-    add("--shape", choices=SHAPES, default="35b-a3b", help="of the stand-in")
-    add("--layers", type=_positive, default=8, help="the 35B has 40, which take 22 GB")
-    add("--rows", type=_rows, default="decode,prefill,streams", help="there is also 16k")
+    add("--shape", choices=SHAPES, help="of the stand-in, in place of each row's own")
+    add("--layers", type=_positive, help="otherwise at most 8; the 35B's 40 take 22 GB")
+    add("--rows", type=_rows, default="decode,prefill,streams", help="also 16k, agents, history")
     add("--rounds", type=_positive, default=3, help="the table gives their median and range")
     add("--tokens", type=_positive, default=128, help="that each stream decodes")
+    add("--turns", type=_positive, default=20, help="of each client in the agent trace")
+    add("--length", type=_positive, help="tokens that the agents reach, or of the longest history")
+    add("--template", type=Path, help="a Jinja file for the history row")
     add("--threads", type=_positive, default=physical_cores(), help="of each server")
     add("--cache", type=Path, default=cache, help="the stand-in is kept in its standins/")
     add("--module", type=Path, default="build/ngx_http_moe_module.so", help="the built module")
@@ -65,60 +69,34 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def _progress(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
-def _standin(args: argparse.Namespace) -> Path:
-    model = Path(args.cache, "standins", f"{args.shape}-{args.layers}.gguf")
-    if not model.exists():
-        _progress(f"Writing {model}")
-        write_gguf(model, shape=args.shape, layers=args.layers, quantized=True)
-    return model
-
-
-def _measure(args: argparse.Namespace, model: Path, launch: Launcher, seed: int) -> Rates:
-    plan: dict[Setup, list[Workload]] = {}
-    for workload in (WORKLOADS[row] for row in args.rows):
-        # llama-server gives each stream an equal part of the context.
-        context = workload.streams * (workload.longest_prompt + args.tokens + CONTEXT_MARGIN)
-        plan.setdefault(Setup(model, args.threads, workload.streams, context), []).append(workload)
-
-    rates: Rates = {}
-    for setup, workloads in plan.items():
-        with running(launch, setup) as port:
-            client = Client(port, SHAPES[args.shape].vocab, seed)
-            warm_up(client)
-            for workload in workloads:
-                rates |= workload.measure(client, args.tokens)
-    return rates
-
-
-def bench(args: argparse.Namespace) -> str:
-    model = _standin(args)
+def _run(args: argparse.Namespace, suite: Suite) -> str:
     launchers = {"ngx_moe": nginx_launcher(args.nginx, args.module, args.directives)}
-    if args.peer:
-        launchers["peer"] = peer_launcher(args.peer, shlex.split(args.peer_flags))
-    results: dict[str, list[Rates]] = {"ngx_moe": [], "peer": []}
-    for number in range(1, args.rounds + 1):
-        for name in sorted(launchers, reverse=number % 2 == 0):
-            rates = _measure(args, model, launchers[name], seed=number)
-            results[name].append(rates)
-            figures = "; ".join(f"{row} {rate:.1f}" for row, rate in rates.items())
-            _progress(f"Round {number}, {name}: {figures}")
-
-    gigabytes = model.stat().st_size / 1e9
     notes = [
         f"Hardware: {hardware()}",
-        f"Model: {args.shape} stand-in, {args.layers} layers, {gigabytes:.1f} GB",
-        f"Threads: {args.threads}. KV cache: q8_0. Tokens a stream: {args.tokens}",
+        f"Model: the stand-in {suite.model.name}, {suite.model.stat().st_size / 1e9:.2f} GB",
+        f"Threads: {args.threads}. KV cache: q8_0. {suite.note}",
         f"Rounds: {args.rounds}; each cell is their median and range",
     ]
     if args.directives:
         notes.append(f"Directives: `{args.directives}`")
-    if args.peer:
-        notes.append(f"Peer: `{Path(args.peer).name} {args.peer_flags}`")
-    return table(results["ngx_moe"], results["peer"]) + "\n\n- " + "\n- ".join(notes)
+    if args.peer and suite.peer_flags is not None:
+        flags = suite.peer_flags if args.peer_flags is None else args.peer_flags
+        launchers["peer"] = peer_launcher(args.peer, shlex.split(flags))
+        notes.append(f"Peer: `{Path(args.peer).name} {flags}`")
+
+    results: dict[str, list[Figures]] = {"ngx_moe": [], "peer": []}
+    for number in range(1, args.rounds + 1):
+        for name in sorted(launchers, reverse=number % 2 == 0):
+            figures = suite.measure(launchers[name], number)
+            results[name].append(figures)
+            listed = "; ".join(f"{row} {value:.1f}" for row, value in figures.items())
+            progress(f"Round {number}, {name}: {listed}")
+    return table(suite.heading, results["ngx_moe"], results["peer"]) + "\n\n- " + "\n- ".join(notes)
+
+
+def bench(args: argparse.Namespace) -> str:
+    makers = dict.fromkeys(SUITES[row] for row in args.rows)
+    return "\n\n".join(_run(args, make(args)) for make in makers)
 
 
 def main() -> None:

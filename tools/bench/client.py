@@ -1,4 +1,4 @@
-"""Streams completions of random prompts, and times them at the client."""
+"""Streams completions, and times them at the client."""
 
 import http.client
 import json
@@ -10,7 +10,10 @@ from typing import Any
 
 from tools.bench.servers import HOST, BenchError
 
+Json = dict[str, Any]
+
 SILENCE_SECONDS = 3600
+STREAMED = {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
 
 # Every sampler is named, because the servers' defaults differ.
 SAMPLING = {
@@ -32,14 +35,25 @@ class Timing:
     done: float
 
 
-def check_usage(usage: dict[str, Any], prompt_tokens: int, completion_tokens: int) -> None:
+@dataclass(frozen=True)
+class Reply:
+    timing: Timing
+    usage: Json
+    timings: Json  # the server's own
+
+
+def cached_tokens(usage: Json) -> int:
+    return int((usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0))
+
+
+def check_usage(usage: Json, prompt_tokens: int, completion_tokens: int, cached: int = 0) -> None:
     """A server that stops early, or reuses a prompt, would look faster than it is."""
     found = {
         "prompt": usage.get("prompt_tokens"),
         "completion": usage.get("completion_tokens"),
-        "cached": (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0),
+        "cached": cached_tokens(usage),
     }
-    wanted = {"prompt": prompt_tokens, "completion": completion_tokens, "cached": 0}
+    wanted = {"prompt": prompt_tokens, "completion": completion_tokens, "cached": cached}
     if found != wanted:
         raise BenchError(f"it counted these tokens: {found}, not {wanted}")
 
@@ -56,25 +70,29 @@ class Client:
         return [next(self._openers), *self._random.choices(range(self._vocab), k=length - 1)]
 
     def complete(self, prompt: list[int], tokens: int) -> Timing:
-        request = SAMPLING | {
-            "prompt": prompt,
-            "max_tokens": tokens,
-            "seed": prompt[0],
-            "ignore_eos": True,
-            "cache_prompt": False,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        body, headers = json.dumps(request), {"Content-Type": "application/json"}
-        with closing(http.client.HTTPConnection(HOST, self._port, SILENCE_SECONDS)) as connection:
-            sent = time.perf_counter()
-            connection.request("POST", "/v1/completions", body, headers)
-            events = _read_events(connection.getresponse())
-        usages = [event["usage"] for _, event in events if event.get("usage")]
-        check_usage(usages[-1] if usages else {}, len(prompt), tokens)
-        done = events[-1][0]
-        texts = (at for at, event in events if any(c.get("text") for c in event.get("choices", [])))
-        return Timing(sent, next(texts, done), done)
+        request = {"prompt": prompt, "max_tokens": tokens, "seed": prompt[0], "cache_prompt": False}
+        reply = stream(self._port, "/v1/completions", request)
+        check_usage(reply.usage, len(prompt), tokens)
+        return reply.timing
+
+
+def stream(port: int, path: str, request: Json) -> Reply:
+    body = json.dumps(SAMPLING | STREAMED | request).encode()
+    with closing(http.client.HTTPConnection(HOST, port, SILENCE_SECONDS)) as connection:
+        sent = time.perf_counter()
+        connection.request("POST", path, body, {"Content-Type": "application/json"})
+        events = _read_events(connection.getresponse())
+    if not events:
+        raise BenchError("the stream was empty")
+    done = events[-1][0]
+    first_text = next((at for at, event in events if _has_text(event)), done)
+    latest = {name: value for _, event in events for name, value in event.items() if value}
+    return Reply(Timing(sent, first_text, done), latest.get("usage", {}), latest.get("timings", {}))
+
+
+def _has_text(event: Json) -> bool:
+    parts = (choice.get("delta", choice) for choice in event.get("choices", []))
+    return any(part.get(key) for part in parts for key in ("text", "content", "reasoning_content"))
 
 
 def _read_events(response: http.client.HTTPResponse) -> list[tuple[float, Any]]:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from statistics import median
 
-from tools.bench.workloads import Rates
+from tools.bench.suite import Figures
 
 
 def physical_cores() -> int:
@@ -28,18 +28,20 @@ def hardware() -> str:
 
 
 def _summary(values: list[float], digits: int) -> str:
+    if all(isinstance(value, int) for value in values):
+        digits = 0
     spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
     return f"{median(values):.{digits}f}{spread}"
 
 
-def table(ours: list[Rates], peer: list[Rates]) -> str:
+def table(heading: str, ours: list[Figures], peer: list[Figures]) -> str:
     """One entry a round. Ratios are taken within a round, which cancels the machine's drift."""
-    lines = [["tok/s", "ngx_moe", *(["Peer", "Ratio"] if peer else [])]]
+    lines = [[heading, "ngx_moe", *(["Peer", "Ratio"] if peer else [])]]
     lines.append(["---"] + ["---:"] * (len(lines[0]) - 1))
     for row in ours[0]:
-        cells = [row, _summary([rates[row] for rates in ours], 1)]
+        cells = [row, _summary([figures[row] for figures in ours], 1)]
         if peer:
             ratios = [mine[row] / theirs[row] for mine, theirs in zip(ours, peer, strict=True)]
-            cells += [_summary([rates[row] for rates in peer], 1), _summary(ratios, 2)]
+            cells += [_summary([figures[row] for figures in peer], 1), _summary(ratios, 2)]
         lines.append(cells)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -30,6 +30,8 @@ class Setup:
     threads: int
     streams: int
     context: int  # of all streams together
+    longest: int = 1  # tokens that one stream must be able to hold
+    saved_mib: int | None = None  # RAM for saved prompts, unless that is left to the server
 
 
 # Makes a command line from a setup, a port and an empty folder.
@@ -48,6 +50,7 @@ def _located(program: str) -> str:
 def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
     def launch(setup: Setup, port: int, prefix: Path) -> list[str]:
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        saved = "" if setup.saved_mib is None else f"cache_size {setup.saved_mib}m;"
         (prefix / "nginx.conf").write_text(f"""
             load_module {_quoted(module)};
             daemon off;
@@ -63,6 +66,7 @@ def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
                     parallel {setup.streams};
                     context {setup.context};
                     kv_cache q8_0;
+                    {saved}
                     {directives}
                 }}
                 server {{
@@ -80,7 +84,9 @@ def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
 def peer_launcher(program: str, flags: list[str]) -> Launcher:
     def launch(setup: Setup, port: int, _prefix: Path) -> list[str]:
         shared = f"--host {HOST} --port {port} -t {setup.threads} -tb {setup.threads}"
-        shared += f" -np {setup.streams} -c {setup.context}"
+        # Each slot has an equal part of the context.
+        shared += f" -np {min(setup.streams, setup.context // setup.longest)} -c {setup.context}"
+        shared += "" if setup.saved_mib is None else f" -cram {setup.saved_mib}"
         return [_located(program), "-m", str(setup.model.resolve()), *shared.split(), *flags]
 
     return launch

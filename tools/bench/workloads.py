@@ -1,14 +1,17 @@
-"""What is measured. Each workload gives one or two rows of the table, in tokens a second."""
+"""Raw speed. Each workload gives one or two rows of the table, in tokens a second."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from tests.models.standin import SHAPES
 from tools.bench.client import Client, Timing
-from tools.bench.servers import BenchError
+from tools.bench.servers import BenchError, Launcher, Setup, running
+from tools.bench.suite import Figures, Suite, standin
 
-Rates = dict[str, float]
-
+PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024 --ctx-checkpoints 0 -cram 0"
+CONTEXT_MARGIN = 256
 STREAMS = 4
 SHORT_PROMPT = 16
 PREFILL_PROMPT = 1024
@@ -22,16 +25,16 @@ def _decode_rate(timing: Timing, tokens: int) -> float:
     return (tokens - 1) / (timing.done - timing.first_text)
 
 
-def _decode(client: Client, tokens: int) -> Rates:
+def _decode(client: Client, tokens: int) -> Figures:
     return {"Decode": _decode_rate(client.complete(client.prompt(SHORT_PROMPT), tokens), tokens)}
 
 
-def _prefill(client: Client, _tokens: int) -> Rates:
+def _prefill(client: Client, _tokens: int) -> Figures:
     timing = client.complete(client.prompt(PREFILL_PROMPT), 1)
     return {"Prefill, 1K": PREFILL_PROMPT / (timing.first_text - timing.sent)}
 
 
-def _streams(client: Client, tokens: int) -> Rates:
+def _streams(client: Client, tokens: int) -> Figures:
     """From the first request to the last token, so the short prompts' time counts too."""
     prompts = [client.prompt(SHORT_PROMPT) for _ in range(STREAMS)]
     with ThreadPoolExecutor(STREAMS) as pool:
@@ -40,7 +43,7 @@ def _streams(client: Client, tokens: int) -> Rates:
     return {"Four streams, total": STREAMS * tokens / seconds}
 
 
-def _long(client: Client, tokens: int) -> Rates:
+def _long(client: Client, tokens: int) -> Figures:
     timing = client.complete(client.prompt(LONG_PROMPT), tokens)
     return {
         "Prefill to 16K": LONG_PROMPT / (timing.first_text - timing.sent),
@@ -55,7 +58,7 @@ def warm_up(client: Client) -> None:
 
 @dataclass(frozen=True)
 class Workload:
-    measure: Callable[[Client, int], Rates]
+    measure: Callable[[Client, int], Figures]
     # The server that it runs on. The long prompt has its own, since a context that is merely
     # reserved can slow a server down.
     streams: int = STREAMS
@@ -68,3 +71,25 @@ WORKLOADS = {
     "streams": Workload(_streams),
     "16k": Workload(_long, streams=1, longest_prompt=LONG_PROMPT),
 }
+
+
+def speed_suite(args: Namespace) -> Suite:
+    shape = args.shape or "35b-a3b"
+    model = standin(args, shape)
+    plan: dict[Setup, list[Workload]] = {}
+    for workload in (WORKLOADS[row] for row in args.rows if row in WORKLOADS):
+        # llama-server gives each stream an equal part of the context.
+        context = workload.streams * (workload.longest_prompt + args.tokens + CONTEXT_MARGIN)
+        plan.setdefault(Setup(model, args.threads, workload.streams, context), []).append(workload)
+
+    def measure(launch: Launcher, seed: int) -> Figures:
+        rates: Figures = {}
+        for setup, workloads in plan.items():
+            with running(launch, setup) as port:
+                client = Client(port, SHAPES[shape].vocab, seed)
+                warm_up(client)
+                for workload in workloads:
+                    rates |= workload.measure(client, args.tokens)
+        return rates
+
+    return Suite("tok/s", model, measure, f"Tokens a stream: {args.tokens}", PEER_FLAGS)
