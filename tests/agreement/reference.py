@@ -42,16 +42,25 @@ def _split_heads(x: Array, heads: int) -> Array:
 
 
 class Reference:
-    """One run over sequences of equal length."""
+    """One run over sequences of equal length.
 
-    def __init__(self, geometry: Geometry, weights: Weights, tokens: Array) -> None:
+    With `last`, the final layer and the logits are of only so many positions. A model whose only
+    attention is in that layer then takes linear time.
+    """
+
+    def __init__(self, geometry: Geometry, weights: Weights, tokens: Array, last: int = 0) -> None:
         self._g, self._weights, self._prefix = geometry, weights, ""
         self.router_margins = np.full(tokens.shape, np.inf)  # last expert in over first one out
         x = self._get("token_embd")[tokens]
         for layer in range(geometry.layers):
             self._prefix = f"blk.{layer}."
-            mixer = self._deltanet if geometry.is_deltanet(layer) else self._attention
-            x = x + mixer(self._norm("attn_norm", x))
+            kept = np.s_[:, -last if layer == geometry.layers - 1 else 0 :]
+            normed = self._norm("attn_norm", x)
+            if geometry.is_deltanet(layer):
+                x = (x + self._deltanet(normed))[kept]
+            else:
+                x = x[kept] + self._attention(normed, queries=x[kept].shape[1])
+            self.router_margins = self.router_margins[kept]
             normed = self._norm("post_attention_norm" if geometry.hybrid else "ffn_norm", x)
             x = x + (self._experts(normed) if geometry.routed else self._mlp("", normed))
         self._prefix = ""
@@ -83,7 +92,7 @@ class Reference:
         out[..., first], out[..., second] = turned.real, turned.imag
         return out
 
-    def _attention(self, x: Array) -> Array:
+    def _attention(self, x: Array, queries: int) -> Array:
         g, length = self._g, x.shape[1]
         q, gate = np.split(_split_heads(self._project("attn_q", x), g.heads), [g.head_size], -1)
         k, v = (_split_heads(self._project(name, x), g.kv_heads) for name in ("attn_k", "attn_v"))
@@ -92,13 +101,18 @@ class Reference:
         source = np.arange(g.heads) // (g.heads // g.kv_heads)
         q, k, v = (
             part.swapaxes(1, 2)
-            for part in (self._rotate(q), self._rotate(k)[:, :, source], v[:, :, source])
+            for part in (
+                self._rotate(q)[:, -queries:],
+                self._rotate(k)[:, :, source],
+                v[:, :, source],
+            )
         )
-        scores = np.where(np.tri(length), q @ k.swapaxes(2, 3) * g.head_size**-0.5, -np.inf)
+        seen = np.tri(queries, length, length - queries, bool)
+        scores = np.where(seen, q @ k.swapaxes(2, 3) * g.head_size**-0.5, -np.inf)
         out = (np.exp(log_softmax(scores)) @ v).swapaxes(1, 2)
         if g.hybrid:
-            out = out * _sigmoid(gate)
-        return self._project("attn_output", out.reshape(*x.shape[:2], -1))
+            out = out * _sigmoid(gate[:, -queries:])
+        return self._project("attn_output", out.reshape(len(x), queries, -1))
 
     def _convolve(self, x: Array) -> Array:
         taps = self._get("ssm_conv1d").T
