@@ -59,10 +59,10 @@ typedef struct moe_attention {
     float eps;
     const float *query_gain, *key_gain; /* [head_size], or NULL for no norm */
     const float *turns;                 /* [token][rotary / 2][cosine, sine] */
-    moe_type key_type, value_type;
-    uint8_t *key_pages, *value_pages; /* [page][kv_head][MOE_PAGE_TOKENS][head_size] */
-    float *queries;                   /* [token][head][1 or 2][head_size]; overwritten */
-    float *keys;                      /* [token][kv_head][head_size]; overwritten */
+    moe_type key_type, value_type;      /* see kv.h; values are never TBQP3 */
+    uint8_t *key_pages, *value_pages;   /* [page][kv_head][MOE_PAGE_TOKENS][head_size] */
+    float *queries;                     /* [token][head][1 or 2][head_size]; overwritten */
+    float *keys;                        /* [token][kv_head][head_size]; overwritten */
     const float *values;
     float *out; /* [token][head][head_size] */
 } moe_attention;

@@ -4,16 +4,23 @@
 #include <math.h>
 
 #include "kernels/blocks.h"
+#include "kernels/kv.h"
+
+#define KV_SIZES(type) MOE_KV_CHUNK, MOE_KV_CHUNK_BYTES(type), MOE_KV_HEAD_BYTES(type)
 
 const moe_type_info moe_types[MOE_TYPE_COUNT] = {
-    [MOE_F32] = {"F32", 1, 4},
-    [MOE_F16] = {"F16", 1, 2},
-    [MOE_BF16] = {"BF16", 1, 2},
-    [MOE_Q8_0] = {"Q8_0", 32, sizeof(moe_block_q8_0)},
-    [MOE_Q4_0] = {"Q4_0", 32, sizeof(moe_block_q4_0)},
-    [MOE_Q4_K] = {"Q4_K", 256, sizeof(moe_block_q4_k)},
-    [MOE_Q5_K] = {"Q5_K", 256, sizeof(moe_block_q5_k)},
-    [MOE_Q6_K] = {"Q6_K", 256, sizeof(moe_block_q6_k)},
+    [MOE_F32] = {"F32", 1, 4, 0},
+    [MOE_F16] = {"F16", 1, 2, 0},
+    [MOE_BF16] = {"BF16", 1, 2, 0},
+    [MOE_Q8_0] = {"Q8_0", 32, sizeof(moe_block_q8_0), 0},
+    [MOE_Q4_0] = {"Q4_0", 32, sizeof(moe_block_q4_0), 0},
+    [MOE_Q4_K] = {"Q4_K", 256, sizeof(moe_block_q4_k), 0},
+    [MOE_Q5_K] = {"Q5_K", 256, sizeof(moe_block_q5_k), 0},
+    [MOE_Q6_K] = {"Q6_K", 256, sizeof(moe_block_q6_k), 0},
+    [MOE_FP8] = {"FP8", KV_SIZES(MOE_FP8)},
+    [MOE_TBQ4] = {"TBQ4", KV_SIZES(MOE_TBQ4)},
+    [MOE_TBQ3] = {"TBQ3", KV_SIZES(MOE_TBQ3)},
+    [MOE_TBQP3] = {"TBQP3", KV_SIZES(MOE_TBQP3)},
 };
 
 static void decode_q8_0(float *out, const moe_block_q8_0 *block)
@@ -100,6 +107,12 @@ void moe_decode_row(moe_type type, float *out, const void *in, size_t count)
         for (size_t i = 0; i < count / 256; i++)
             decode_q6_k(out + i * 256, (const moe_block_q6_k *)in + i);
         break;
+    case MOE_FP8:
+    case MOE_TBQ4:
+    case MOE_TBQ3:
+    case MOE_TBQP3:
+        moe_kv_decode(type, out, in, (int)count);
+        break;
     case MOE_TYPE_COUNT:
         assert(0);
     }
@@ -123,6 +136,21 @@ static void encode_q8_0(moe_block_q8_0 *block, const float *in)
     }
 }
 
+/* The first value of the largest magnitude becomes -8, which has no positive twin. */
+static void encode_q4_0(moe_block_q4_0 *block, const float *in)
+{
+    const float peak = moe_peak_of(in, 32);
+    const float *extreme = in;
+    while (moe_float_bits(fabsf(*extreme)) != moe_float_bits(peak))
+        extreme++;
+    const float scale = *extreme / -8, inverse = scale ? 1 / scale : 0;
+
+    block->scale = moe_half_from_float(scale);
+    for (int j = 0; j < 16; j++)
+        block->q[j] =
+            (uint8_t)(moe_q4_0_code(in[j] * inverse) | moe_q4_0_code(in[j + 16] * inverse) << 4);
+}
+
 void moe_encode_row(moe_type type, void *out, const float *in, size_t count)
 {
     moe_half *halves = out;
@@ -142,6 +170,16 @@ void moe_encode_row(moe_type type, void *out, const float *in, size_t count)
     case MOE_Q8_0:
         for (size_t i = 0; i < count / 32; i++)
             encode_q8_0((moe_block_q8_0 *)out + i, in + i * 32);
+        break;
+    case MOE_Q4_0:
+        for (size_t i = 0; i < count / 32; i++)
+            encode_q4_0((moe_block_q4_0 *)out + i, in + i * 32);
+        break;
+    case MOE_FP8:
+    case MOE_TBQ4:
+    case MOE_TBQ3:
+    case MOE_TBQP3:
+        moe_kv_encode(type, out, in, (int)count);
         break;
     default:
         assert(0);

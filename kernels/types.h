@@ -14,20 +14,30 @@ typedef enum {
     MOE_Q4_K,
     MOE_Q5_K,
     MOE_Q6_K,
+    MOE_FP8,
+    MOE_TBQ4,
+    MOE_TBQ3,
+    MOE_TBQP3,
     MOE_TYPE_COUNT,
 } moe_type;
+
+/* Weights can have the types below this. The others are the KV cache's alone: see kv.h. */
+#define MOE_WEIGHT_TYPES MOE_FP8
 
 typedef struct moe_type_info {
     const char *name;
     int block_values, block_bytes;
+    int head_bytes; /* before a row's first block */
 } moe_type_info;
 
 extern const moe_type_info moe_types[MOE_TYPE_COUNT];
 
-/* `count` is a multiple of the type's block. */
+/* `count` is a multiple of the type's block. Where a type has head_bytes, it is one whole head. */
 static inline size_t moe_row_bytes(moe_type type, size_t count)
 {
-    return count / (size_t)moe_types[type].block_values * (size_t)moe_types[type].block_bytes;
+    const moe_type_info *info = &moe_types[type];
+    return (size_t)info->head_bytes +
+           count / (size_t)info->block_values * (size_t)info->block_bytes;
 }
 
 /* A view of `rows` outputs by `cols` inputs. Nothing is assumed of its alignment. */
@@ -41,10 +51,10 @@ typedef struct moe_matrix {
     float scale; /* multiplies every weight; 1 for most files */
 } moe_matrix;
 
-/* The plain definition of each type. `count` is a multiple of its block. */
+/* The plain definition of each type. `count` is as for moe_row_bytes(). */
 void moe_decode_row(moe_type type, float *out, const void *in, size_t count);
 
-/* For F32, F16, BF16 and Q8_0. Rounds as ggml does. In Q8_0 a NaN spreads over its block. */
+/* For all but the K types. Rounds as ggml does. A NaN spreads over all that shares its scale. */
 void moe_encode_row(moe_type type, void *out, const float *in, size_t count);
 
 #endif

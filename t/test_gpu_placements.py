@@ -115,6 +115,22 @@ def test_the_comparison_notices_a_rounded_cache(nginx, workshop, cpu):
         check_agrees(rounded, cpu(model))
 
 
+def test_a_packed_cache_gives_the_cpus_answer(nginx, emulator, workshop):
+    """A key that rounds the other way on the card counts for less than the rounding of them all."""
+    case = Case("qwen35moe-2")
+    model, settings = workshop.gguf(case), f"{SMALL} kv_cache tbqp3;"
+    body = GREEDY | {"prompt": recorded_tokens(case)[0][:19].tolist(), "logprobs": 20}
+    body |= {"max_tokens": 4, "logit_bias": {70: 100}}
+    servers = [
+        nginx(serving(model, settings)),
+        nginx(on(emulator(), model, f"{settings} devices 0;")),
+        nginx(serving(model, f"{SMALL} kv_cache f16;")),
+    ]
+    assert "kv_cache tbqp3 tbq3" in servers[1].log()
+    expected, actual, exact = (complete(server, body)["logprobs"] for server in servers)
+    assert 10 * divergence(expected, actual, 10) < divergence(expected, exact, 20) < 0.1
+
+
 def test_quantized_weights_and_cache_give_the_cpus_answer(nginx, emulator, workshop):
     case = Case("qwen35moe-2", MIX, "q8_0", "q8_0")
     settings = f"{SMALL} kv_cache q8_0;"

@@ -29,7 +29,7 @@ def refusal(nginx, config):
         ("context 512; context 512;", '"context" directive is duplicate'),
         ("context lots;", 'context: "lots" is not auto or a whole number'),
         ("parallel 0;", 'parallel: "0" is not'),
-        ("kv_cache f64;", '"f64" is not f16 or q8_0'),
+        ("kv_cache f64;", '"f64" is not f16, q8_0, fp8, q4_0, tbq4, tbq3 or tbqp3'),
         ("mlock maybe;", '"maybe" is not auto, on or off'),
         ("sampling top_p=2;", "top_p must be a number from 0 to 1"),
         ("template /missing/chat.jinja;", "/missing/chat.jinja"),

@@ -226,6 +226,8 @@ static const fault faults[] = {
     FAULT(attention, attend_one_turn_short, "model/F32/cpu-experts"),
     FAULT(attention, attend_to_a_wrong_value, "attention/Q8_0+Q8_0"),
     FAULT(attention, attend_to_a_wrong_value, "attention/F16+F16/8:1x256/t1/"),
+    FAULT(attention, attend_one_turn_short, "attention/TBQP3+TBQ3"),
+    FAULT(attention, attend_to_a_wrong_value, "attention/TBQ4+TBQ4"),
     FAULT(deltanet, deltanet_saving_early, "deltanet/"),
     FAULT(deltanet, deltanet_from_old_state, "deltanet/"),
 };

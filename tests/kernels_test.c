@@ -1,15 +1,18 @@
 /*
  * Checks every variant of every kernel against plain C on random shapes. With --time it prints
  * each variant's rate on one core instead, at the 35B's shapes and with the data in cache.
+ * `--time NAME KEYS` keeps to kernels with NAME in theirs, and gives attention that many keys.
  */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "kernels/cpu/dsp.h"
+#include "kernels/kv.h"
 #include "tests/support/kernel_data.h"
 
 #include <cmocka.h>
@@ -37,6 +40,7 @@ typedef struct kernel {
 } kernel;
 
 static moe_dsp tiers[MOE_CPU_AVX512 + 1];
+static int typical_keys = 1017;
 
 static void prepare_product(trial *t, bool typical, int tokens)
 {
@@ -169,7 +173,8 @@ static void prepare_attend(trial *t, bool typical, int rows)
 {
     moe_attend *block = &t->block;
     const int size = typical ? 256 : MOE_HEAD_STEP * data_int(1, MOE_MAX_HEAD / MOE_HEAD_STEP);
-    const int group = typical ? 8 : data_int(1, 8), past = typical ? 1016 : data_int(0, 100);
+    const int group = typical ? 8 : data_int(1, 8),
+              past = typical ? typical_keys - 1 : data_int(0, 100);
     *block = (moe_attend){.rows = rows, .head_size = size};
     for (int row = 0; row < rows; row++) {
         block->queries[row] = data_floats(size, -0.3f, 0.3f);
@@ -257,6 +262,10 @@ static void run_quantize(const moe_dsp *dsp, const trial *t, float *out)
         {"tile4_" #name, prepare_tile_few, run_tile, type},                                       \
         {"tile32_" #name, prepare_tile, run_tile, type},
 
+#define ATTEND_KERNELS(name, type)                               \
+    {"attend_few_" #name, prepare_attend_few, run_attend, type}, \
+        {"attend_many_" #name, prepare_attend_many, run_attend, type},
+
 static const kernel kernels[] = {
     {"quantize_narrow", prepare_quantize, run_quantize, MOE_INPUT_NARROW},
     {"quantize_wide", prepare_quantize, run_quantize, MOE_INPUT_WIDE},
@@ -267,12 +276,8 @@ static const kernel kernels[] = {
     {"swiglu", prepare_row, run_row, SWIGLU},
     {"sigmoid_gate", prepare_row, run_row, SIGMOID_GATE},
     {"convolve", prepare_row, run_row, CONVOLVE},
-    {"attend_few_f16", prepare_attend_few, run_attend, MOE_F16},
-    {"attend_few_q8_0", prepare_attend_few, run_attend, MOE_Q8_0},
-    {"attend_many_f16", prepare_attend_many, run_attend, MOE_F16},
-    {"attend_many_q8_0", prepare_attend_many, run_attend, MOE_Q8_0},
     {"delta_rule", prepare_delta, run_delta, 0},
-    MOE_EACH_TYPE(PRODUCT_KERNELS)};
+    MOE_EACH_KV_TYPE(ATTEND_KERNELS) MOE_EACH_TYPE(PRODUCT_KERNELS)};
 
 #define KERNEL_COUNT (sizeof(kernels) / sizeof(kernels[0]))
 
@@ -345,12 +350,14 @@ static double best_rate(const kernel *k, const moe_dsp *dsp, const trial *t)
     return t->work * calls / best;
 }
 
-static void print_rates(void)
+static void print_rates(const char *name)
 {
     printf("%-18s", "G/s, one core");
     for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++)
         printf("%9s", moe_cpu_tier_name(tier));
     for (const kernel *k = kernels; k < kernels + KERNEL_COUNT; k++) {
+        if (!strstr(k->name, name))
+            continue;
         trial t = {.variant = k->variant};
         k->prepare(&t, true);
         printf("\n%-18s", k->name);
@@ -366,7 +373,9 @@ int main(int argc, char **argv)
     for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++)
         moe_dsp_init(&tiers[tier], tier);
     if (argc > 1 && !strcmp(argv[1], "--time")) {
-        print_rates();
+        if (argc > 3)
+            typical_keys = imax(1, (int)strtol(argv[3], NULL, 10));
+        print_rates(argc > 2 ? argv[2] : "");
         return 0;
     }
 

@@ -34,6 +34,24 @@ TEST(every_directive_is_read)
     moe_settings_free(settings);
 }
 
+TEST(each_kv_type_is_read)
+{
+    static const struct {
+        const char *text;
+        moe_type keys, values;
+    } cases[] = {
+        {"kv_cache q4_0", MOE_Q4_0, MOE_Q4_0},      {"kv_cache FP8 tbq4", MOE_FP8, MOE_TBQ4},
+        {"kv_cache tbq3", MOE_TBQ3, MOE_TBQ3},      {"kv_cache tbqp3 cpu", MOE_TBQP3, MOE_TBQ3},
+        {"kv_cache tbqp3 f16", MOE_TBQP3, MOE_F16},
+    };
+    for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+        moe_settings *settings = settings_from(cases[i].text);
+        assert_int_equal(settings->key_type, cases[i].keys);
+        assert_int_equal(settings->value_type, cases[i].values);
+        moe_settings_free(settings);
+    }
+}
+
 TEST(the_directives_of_cards_are_read)
 {
     moe_settings *settings = settings_from(
@@ -80,8 +98,9 @@ TEST(mistakes_are_named)
         {"parallel 257", "from 1 to 256"},
         {"threads 2 4", "\"4\" is not batch=N"},
         {"threads 2 batch=", "threads: \"\""},
-        {"kv_cache f32", "\"f32\" is not f16 or q8_0"},
-        {"kv_cache f16 tbq4", "\"tbq4\" is not supported"},
+        {"kv_cache f32", "\"f32\" is not f16, q8_0, fp8, q4_0, tbq4, tbq3 or tbqp3"},
+        {"kv_cache f16 q4_k", "\"q4_k\" is not f16"},
+        {"kv_cache tbqp3 tbqp3", "tbqp3 is for keys only"},
         {"kv_cache cpu f16", "cpu comes once, after the types"},
         {"devices auto 0", "auto must stand alone"},
         {"devices 0 none", "none must stand alone"},
@@ -157,6 +176,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_directive_is_read),
+        cmocka_unit_test(each_kv_type_is_read),
         cmocka_unit_test(the_directives_of_cards_are_read),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(sampling_comes_from_settings_then_advice_then_neutral),

@@ -5,6 +5,8 @@
 
 #include "engine/check/cases.h"
 #include "engine/check/trial.h"
+#include "kernels/blocks.h"
+#include "kernels/kv.h"
 
 /* Scores spread this widely, so that single keys count even in a long context. */
 #define SCORE_SPREAD 2.5f
@@ -13,15 +15,19 @@
 /*
  * A new key that lies midway between two stored values may take either. That moves a score, and so
  * an output, by up to 1e-3 in F16 and 1e-2 in Q8_0. Rounding queries and weights to F16 adds 6e-4.
+ * Packed keys never differ, but tensor cores round them to F16 too, which comes to 4e-3 at worst.
  */
 static double out_tolerance(const moe_attention_case *shape)
 {
-    return shape->key_type == MOE_Q8_0 ? 2e-2 : shape->value_type == MOE_Q8_0 ? 5e-3 : 3e-3;
+    if (shape->key_type != MOE_F16)
+        return shape->key_type == MOE_Q8_0 ? 2e-2 : 1e-2;
+    return shape->value_type == MOE_F16 ? 3e-3 : 5e-3;
 }
 
+/* A step of a packed type would hide faults. So these get exact inputs, and must store alike. */
 static double stored_tolerance(moe_type type)
 {
-    return type == MOE_Q8_0 ? 1.2e-2 : 1e-3;
+    return moe_kv_is_packed(type) ? 0 : type == MOE_Q8_0 ? 1.2e-2 : 1e-3;
 }
 
 typedef struct layout {
@@ -66,6 +72,13 @@ typedef struct plane {
     size_t rows, size;
 } plane;
 
+static void seeded_heads(moe_seed *seed, moe_type type, uint8_t *out, size_t count, size_t size)
+{
+    const size_t at_once = moe_types[type].head_bytes ? 1 : count;
+    for (size_t i = 0; i < count; i += at_once)
+        moe_seeded_row(seed, type, out + i * moe_row_bytes(type, size), at_once * size, 0.9f);
+}
+
 static plane seeded_plane(moe_trial *trial, const moe_attention_case *shape, const layout *all,
                           const int32_t *pages, moe_type type)
 {
@@ -79,15 +92,22 @@ static plane seeded_plane(moe_trial *trial, const moe_attention_case *shape, con
             const size_t filled =
                 run->past - at < MOE_PAGE_TOKENS ? run->past - at : MOE_PAGE_TOKENS;
             for (int head = 0; head < shape->kv_heads; head++)
-                moe_seeded_row(&trial->seed, type,
-                               host + (page * shape->kv_heads + head) * MOE_PAGE_TOKENS * row_bytes,
-                               filled * shape->head_size, 0.9f);
+                seeded_heads(&trial->seed, type,
+                             host + (page * shape->kv_heads + head) * MOE_PAGE_TOKENS * row_bytes,
+                             filled, shape->head_size);
         }
     }
     return (plane){moe_trial_repeated(trial, host, size, size, trial->copies), rows, size};
 }
 
-static const float *seeded_turns(moe_trial *trial, size_t pairs)
+/* Products of such floats are exact, so RoPE rounds alike whether or not they are fused. */
+static void shorten(float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = moe_half_to_float(moe_half_from_float(values[i]));
+}
+
+static const float *seeded_turns(moe_trial *trial, size_t pairs, bool exact)
 {
     float *turns = moe_trial_host(trial, 2 * pairs * sizeof(float));
     for (size_t i = 0; i < pairs; i++) {
@@ -95,18 +115,23 @@ static const float *seeded_turns(moe_trial *trial, size_t pairs)
         turns[2 * i] = cosf(angle);
         turns[2 * i + 1] = sinf(angle);
     }
+    if (exact)
+        shorten(turns, 2 * pairs);
     return moe_trial_input(trial, turns, 2 * pairs * sizeof(float));
 }
 
-static float *overwritten(moe_trial *trial, size_t count, float rms)
+static float *overwritten(moe_trial *trial, size_t count, float rms, bool exact)
 {
-    const float *host = moe_trial_host_floats(trial, count, -rms * UNIT_PEAK, rms * UNIT_PEAK);
+    float *host = moe_trial_host_floats(trial, count, -rms * UNIT_PEAK, rms * UNIT_PEAK);
+    if (exact)
+        shorten(host, count);
     return moe_trial_output(trial, host, count * sizeof(float));
 }
 
 static moe_attention seeded_layer(moe_trial *trial, const moe_attention_case *shape, size_t tokens)
 {
     const size_t size = shape->head_size, outputs = tokens * shape->heads * size;
+    const bool exact = moe_kv_is_packed(shape->key_type);
     moe_attention layer = {
         shape->heads,
         shape->kv_heads,
@@ -118,13 +143,14 @@ static moe_attention seeded_layer(moe_trial *trial, const moe_attention_case *sh
         .key_type = shape->key_type,
         .value_type = shape->value_type,
     };
-    if (shape->normed) {
+    if (shape->normed)
         layer.query_gain = moe_trial_floats(trial, size, SCORE_SPREAD / 2, SCORE_SPREAD * 1.5f);
+    if (shape->normed && !exact)
         layer.key_gain = moe_trial_floats(trial, size, 0.5f, 1.5f);
-    }
-    layer.turns = seeded_turns(trial, tokens * shape->rotary / 2);
-    layer.queries = overwritten(trial, outputs * (shape->gated ? 2 : 1), SCORE_SPREAD);
-    layer.keys = overwritten(trial, tokens * shape->kv_heads * size, shape->normed ? 0.5f : 1);
+    layer.turns = seeded_turns(trial, tokens * shape->rotary / 2, exact);
+    layer.queries = overwritten(trial, outputs * (shape->gated ? 2 : 1), SCORE_SPREAD, false);
+    layer.keys =
+        overwritten(trial, tokens * shape->kv_heads * size, layer.key_gain ? 0.5f : 1, exact);
     layer.values = moe_trial_floats(trial, tokens * shape->kv_heads * size, -UNIT_PEAK, UNIT_PEAK);
     layer.out = moe_trial_output(trial, NULL, outputs * sizeof(float));
     return layer;

@@ -1,5 +1,6 @@
 /* Cases at the shapes of Qwen3.5-35B-A3B, and some of Qwen3-Coder-30B-A3B and Qwen3.5-27B. */
 #include "engine/check/cases.h"
+#include "kernels/kv.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
@@ -9,9 +10,16 @@
 
 static void check_attention(const moe_checker *checker, moe_type type, int count, int past)
 {
+    const moe_type values = moe_kv_values_for(type);
     moe_check_attention(
         checker, &(moe_attention_case){
-                     .heads = 16, 2, 256, 64, false, true, true, type, type, {{count, past}}});
+                     .heads = 16, 2, 256, 64, false, true, true, type, values, {{count, past}}});
+}
+
+static void check_packed_attention(const moe_checker *checker, int count, int past)
+{
+#define CHECK_TYPE(name, type) check_attention(checker, type, count, past);
+    MOE_EACH_PACKED_TYPE(CHECK_TYPE)
 }
 
 static void check_experts(const moe_checker *checker, int tokens, moe_type up, moe_type down)
@@ -43,7 +51,7 @@ static void check_layers(const moe_checker *checker, int tokens)
 
 static void check_each_type(const moe_checker *checker, int tokens, int rows)
 {
-    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         moe_check_project(checker, &(moe_project_case){.tokens = tokens, WIDTH, {{type, rows}}});
 }
 
@@ -112,6 +120,8 @@ void moe_check_large(const moe_checker *checker)
     check_attention(checker, MOE_Q8_0, BATCH, 0);
     check_attention(checker, MOE_Q8_0, 40, 33000);
     check_attention(checker, MOE_F16, BATCH - 3, 1500);
+    check_packed_attention(checker, 1, 40000);
+    check_packed_attention(checker, 77, 3001);
 }
 
 void moe_check_workload(const moe_checker *checker)
@@ -128,6 +138,8 @@ void moe_check_workload(const moe_checker *checker)
                           &(moe_project_case){.tokens = tokens, WIDTH, {{MOE_Q4_K, 8192}}});
     check_experts(checker, 33, MOE_Q4_K, MOE_Q5_K);
     check_experts(checker, 4 * BATCH, MOE_Q4_K, MOE_Q5_K);
+    check_packed_attention(checker, 1, 131072 - 1);
+    check_packed_attention(checker, BATCH, 32768 - BATCH);
     for (int quantized = 0; quantized < 2; quantized++) {
         const moe_type type = quantized ? MOE_Q8_0 : MOE_F16;
         for (int context = 512; context <= 131072; context *= 16)

@@ -14,7 +14,7 @@
  */
 static const struct {
     double exact, rounded, mlp;
-} tolerances[MOE_TYPE_COUNT] = {
+} tolerances[MOE_WEIGHT_TYPES] = {
     [MOE_F32] = {1e-5, 1e-5, 2e-5},    [MOE_F16] = {1e-5, 1e-3, 2e-3},
     [MOE_BF16] = {1e-5, 6e-3, 1e-2},   [MOE_Q8_0] = {1.5e-3, 2e-2, 4e-2},
     [MOE_Q4_0] = {1.5e-3, 2e-2, 4e-2}, [MOE_Q4_K] = {1.5e-3, 2e-2, 6e-2},

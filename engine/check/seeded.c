@@ -48,12 +48,13 @@ static void fill_floats(moe_seed *seed, moe_type type, uint8_t *out, size_t coun
     fill_bits(seed, out, count * bytes, mask * each, (exponent << mantissa) * each);
 }
 
-/* The RMS of random blocks of scale 1, and for types with a minimum the one that centres them. */
+/* The RMS of random blocks of scale 1. A second scale centres K types, and suits TBQP3's signs. */
 static const struct {
-    float rms, centre;
+    float rms, second;
 } unit_blocks[MOE_TYPE_COUNT] = {
     [MOE_Q8_0] = {74, 0},      [MOE_Q4_0] = {4.6f, 0}, [MOE_Q4_K] = {258, 7.5f},
-    [MOE_Q5_K] = {527, 15.5f}, [MOE_Q6_K] = {1367, 0},
+    [MOE_Q5_K] = {527, 15.5f}, [MOE_Q6_K] = {1367, 0}, [MOE_FP8] = {108, 0},
+    [MOE_TBQ4] = {69, 0},      [MOE_TBQ3] = {76, 0},   [MOE_TBQP3] = {77, 9.7f},
 };
 
 void moe_seeded_row(moe_seed *seed, moe_type type, void *out, size_t count, float rms)
@@ -62,14 +63,15 @@ void moe_seeded_row(moe_seed *seed, moe_type type, void *out, size_t count, floa
         fill_floats(seed, type, out, count, rms);
         return;
     }
-    const size_t size = moe_row_bytes(type, count), step = moe_types[type].block_bytes;
+    const size_t size = moe_row_bytes(type, count);
+    const size_t step = moe_types[type].head_bytes ? size : (size_t)moe_types[type].block_bytes;
     fill_bits(seed, out, size, UINT64_MAX, 0);
     for (size_t at = type == MOE_Q6_K ? step - sizeof(moe_half) : 0; at < size; at += step) {
         moe_half *scales = (moe_half *)((uint8_t *)out + at);
         const float spread = moe_seeded_float(seed, -1, 1);
         const float scale = (spread + copysignf(0.5f, spread)) * rms / unit_blocks[type].rms;
         scales[0] = moe_half_from_float(scale);
-        if (unit_blocks[type].centre)
-            scales[1] = moe_half_from_float(scale * unit_blocks[type].centre);
+        if (unit_blocks[type].second)
+            scales[1] = moe_half_from_float(scale * unit_blocks[type].second);
     }
 }

@@ -12,7 +12,7 @@ typedef struct moe_seed {
 int moe_seeded_int(moe_seed *seed, int count);
 float moe_seeded_float(moe_seed *seed, float low, float high);
 
-/* Valid blocks of `count` values around 0, whose RMS is within a factor of 1.5 of `rms`. */
+/* A valid row of `count` values around 0, whose RMS is within a factor of 1.5 of `rms`. */
 void moe_seeded_row(moe_seed *seed, moe_type type, void *out, size_t count, float rms);
 
 #endif

@@ -22,7 +22,7 @@
 /* The types that a model has in each role, as bits. */
 typedef struct census {
     unsigned projected;
-    unsigned downs[2][MOE_TYPE_COUNT][MOE_TYPE_COUNT]; /* [routed][gate][up] */
+    unsigned downs[2][MOE_WEIGHT_TYPES][MOE_WEIGHT_TYPES]; /* [routed][gate][up] */
     bool attention, deltanet;
 } census;
 
@@ -60,8 +60,8 @@ static int least_cols(moe_type type)
 
 static void check_mlps(const moe_checker *checker, const census *found, bool routed, int tokens)
 {
-    for (moe_type gate = 0; gate < MOE_TYPE_COUNT; gate++) {
-        for (moe_type up = 0; up < MOE_TYPE_COUNT; up++) {
+    for (moe_type gate = 0; gate < MOE_WEIGHT_TYPES; gate++) {
+        for (moe_type up = 0; up < MOE_WEIGHT_TYPES; up++) {
             moe_mlp_case shape = {tokens,
                                   least_cols(gate) > least_cols(up) ? least_cols(gate)
                                                                     : least_cols(up),
@@ -70,7 +70,7 @@ static void check_mlps(const moe_checker *checker, const census *found, bool rou
                                   .experts = routed ? EXPERTS : 0,
                                   .used = routed ? USED : 0,
                                   .gated = true};
-            for (shape.down = 0; shape.down < MOE_TYPE_COUNT; shape.down++) {
+            for (shape.down = 0; shape.down < MOE_WEIGHT_TYPES; shape.down++) {
                 shape.hidden = least_cols(shape.down);
                 if (found->downs[routed][gate][up] >> shape.down & 1)
                     moe_check_mlp(checker, &shape);
@@ -82,7 +82,7 @@ static void check_mlps(const moe_checker *checker, const census *found, bool rou
 static void check_products(const moe_checker *checker, const census *found, int tokens,
                            moe_inputs inputs)
 {
-    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         if (found->projected >> type & 1)
             moe_check_project(checker,
                               &(moe_project_case){tokens, COLS, {{type, ROWS}}, .inputs = inputs});

@@ -14,7 +14,7 @@ static void check_rows(const moe_checker *checker)
 {
     moe_check_copies(checker, 1004);
     moe_check_copies(checker, MOE_GPU_STAGING_BYTES * 5 / 8 + 4);
-    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++) {
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++) {
         moe_check_lookup(checker, type, 1, 512, MOE_LAID_PACKED);
         moe_check_lookup(checker, type, 5, ragged(type, 1300), MOE_LAID_ODD);
     }
@@ -214,6 +214,19 @@ static void check_attention(const moe_checker *checker, moe_type keys, moe_type 
         moe_check_attention(checker, &unusual[i]);
 }
 
+/* Each packed type as keys and as values, and beside F16 and Q8_0, in decode and in prefill. */
+static const moe_attention_case packed_attentions[] = {
+    {.heads = 8, 1, 256, 64, false, true, true, MOE_TBQ4, MOE_TBQ4, {{1, 70}}},
+    {.heads = 4, 1, 256, 64, false, true, true, MOE_TBQP3, MOE_TBQ3, {{9, 28}, {1, 40}}},
+    {.heads = 2, 1, 128, 128, false, false, true, MOE_Q4_0, MOE_FP8, {{17, 20}, {1, 33}}},
+    {.heads = 5, 1, 96, 48, true, false, true, MOE_FP8, MOE_Q4_0, {{1, 65}, {7, 30}}},
+    {.heads = 3, 1, 64, 64, true, false, false, MOE_TBQ3, MOE_F16, {{1, 300}, {11, 5}}},
+    {.heads = 4, 2, 32, 8, true, true, false, MOE_TBQ4, MOE_Q8_0, {{17, 0}, {1, 31}}},
+    {.heads = 7, 1, 160, 40, false, true, true, MOE_F16, MOE_TBQ4, {{1, 40}, {5, 2}}},
+    {.heads = 6, 1, 64, 32, false, true, true, MOE_Q8_0, MOE_TBQ3, {{1, 32}, {6, 130}}},
+    {.heads = 1, 1, 512, 2, false, false, true, MOE_FP8, MOE_FP8, {{1, 33}}},
+};
+
 static const moe_deltanet_case deltanets[] = {
     {.key_heads = 1, 2, 128, 4, false, {1}},
     {.key_heads = 1, 1, 128, 4, true, {19}, true},
@@ -242,17 +255,19 @@ static void check_many_runs(const moe_checker *checker)
 void moe_check_small(const moe_checker *checker)
 {
     check_rows(checker);
-    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         check_products(checker, type);
     check_mixed_products(checker);
     for (size_t i = 0; i < COUNT(rare_products); i++)
         moe_check_project(checker, &rare_products[i]);
-    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         check_mlps(checker, type);
     for (size_t i = 0; i < COUNT(mixed_mlps); i++)
         moe_check_mlp(checker, &mixed_mlps[i]);
     for (int both = 0; both < 4; both++)
         check_attention(checker, both / 2 ? MOE_Q8_0 : MOE_F16, both % 2 ? MOE_Q8_0 : MOE_F16);
+    for (size_t i = 0; i < COUNT(packed_attentions); i++)
+        moe_check_attention(checker, &packed_attentions[i]);
     for (size_t i = 0; i < COUNT(deltanets); i++)
         moe_check_deltanet(checker, &deltanets[i]);
     check_many_runs(checker);

@@ -223,10 +223,10 @@ uint64_t moe_tensor_bytes(const moe_tensor *tensor, int block_values, int block_
 
 moe_type moe_type_named(const char *name)
 {
-    moe_type type = 0;
-    while (type < MOE_TYPE_COUNT && strcmp(moe_types[type].name, name) != 0)
-        type++;
-    return type;
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
+        if (!strcmp(moe_types[type].name, name))
+            return type;
+    return MOE_TYPE_COUNT;
 }
 
 void moe_read_stop_ids(moe_vocab *vocab, const json_t *ids)

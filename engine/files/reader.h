@@ -51,7 +51,7 @@ int moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, const moe_tensor *tens
 /* The bytes of a tensor whose rows are whole blocks; UINT64_MAX if that overflows. */
 uint64_t moe_tensor_bytes(const moe_tensor *tensor, int block_values, int block_bytes);
 
-/* The kernels' type of that name, or MOE_TYPE_COUNT. */
+/* The type of weights that has that name, or MOE_TYPE_COUNT. */
 moe_type moe_type_named(const char *name);
 
 /* Takes stop tokens from a key that holds an id or a list of ids. */

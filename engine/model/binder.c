@@ -87,7 +87,7 @@ static void fail_shape(moe_binder *binder, const moe_tensor *found, const moe_te
 static void fail_type(moe_binder *binder, const moe_tensor *tensor)
 {
     char known[256] = "";
-    for (int type = 0; type < MOE_TYPE_COUNT; type++) {
+    for (int type = 0; type < MOE_WEIGHT_TYPES; type++) {
         const size_t used = strlen(known);
         if (binder->naming.format == MOE_FORMAT_GGUF || moe_types[type].block_values == 1)
             snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "",

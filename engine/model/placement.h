@@ -25,7 +25,7 @@ typedef struct moe_placement {
 typedef struct moe_capacity {
     int tokens, runs, outputs; /* in one step */
     int pages, slots;
-    moe_type key_type, value_type; /* F16 or Q8_0 */
+    moe_type key_type, value_type; /* any with a moe_kv_name(), but no TBQP3 values */
     moe_cpu_options cpu;
     moe_placement placement;
 } moe_capacity;

@@ -7,11 +7,7 @@
 
 #include "engine/base/json.h"
 #include "engine/plan/draft.h"
-
-static const char *kv_name(moe_type type)
-{
-    return type == MOE_F16 ? "f16" : "q8_0";
-}
+#include "kernels/kv.h"
 
 static int cpu_expert_layers(const moe_allotment *plan, const moe_engine_plan *engine)
 {
@@ -60,7 +56,7 @@ static void say_settings(const writer *out, const moe_allotment *plan,
         "plan: %s on %s, threads %d batch=%d, context %d, parallel %d, batch %d, kv_cache %s %s%s, "
         "mlock %s, with room to set aside %d tokens",
         plan->weights->shape.architecture, where, cpu->threads, cpu->batch_threads, quotas->context,
-        quotas->parallel, quotas->batch, kv_name(plan->key_type), kv_name(plan->value_type),
+        quotas->parallel, quotas->batch, moe_kv_name(plan->key_type), moe_kv_name(plan->value_type),
         engine->capacity.placement.cpu_kv ? " cpu" : "", plan->lock ? "on" : "off",
         quotas->aside_pages * MOE_PAGE_TOKENS);
 }
@@ -203,7 +199,7 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     }
     char kv[16];
     snprintf(kv, sizeof(kv), plan->key_type == plan->value_type ? "%s" : "%s %s",
-             kv_name(plan->key_type), kv_name(plan->value_type));
+             moe_kv_name(plan->key_type), moe_kv_name(plan->value_type));
 
     moe_buf_printf(out, "{\"context\":%d", plan->quotas.context);
     put_text(out, "architecture", plan->weights->shape.architecture);

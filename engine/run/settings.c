@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "engine/run/directives.h"
+#include "kernels/kv.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
@@ -90,15 +91,10 @@ static int set_threads(moe_settings *settings, words args, int count, moe_error 
 
 static int parse_kv_type(const char *word, moe_type *out, moe_error *err)
 {
-    static const char *const later[] = {"q4_0", "fp8", "tbq4", "tbq3", "tbqp3"};
-    if (strcasecmp(word, "f16") == 0)
-        *out = MOE_F16;
-    else if (strcasecmp(word, "q8_0") == 0)
-        *out = MOE_Q8_0;
-    else if (find(word, later, COUNT(later)) >= 0)
-        return not_built(word, err);
-    else
-        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not f16 or q8_0", word);
+    *out = moe_kv_named(word);
+    if (*out == MOE_TYPE_COUNT)
+        return moe_fail(err, MOE_E_INVALID,
+                        "\"%s\" is not f16, q8_0, fp8, q4_0, tbq4, tbq3 or tbqp3", word);
     return 0;
 }
 
@@ -117,7 +113,15 @@ static int set_kv_cache(moe_settings *settings, words args, int count, moe_error
     settings->kv_chosen = true;
     if (parse_kv_type(args[0], &settings->key_type, err) < 0)
         return -1;
-    return parse_kv_type(args[count - 1], &settings->value_type, err);
+    if (count == 1) {
+        settings->value_type = moe_kv_values_for(settings->key_type);
+        return 0;
+    }
+    if (parse_kv_type(args[1], &settings->value_type, err) < 0)
+        return -1;
+    if (settings->value_type == MOE_TBQP3)
+        return moe_fail(err, MOE_E_INVALID, "tbqp3 is for keys only: use tbq3 for the values");
+    return 0;
 }
 
 /* Both moe_mlock and moe_reasoning list their values in this order. */

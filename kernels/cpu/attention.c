@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "kernels/cpu/device.h"
+#include "kernels/kv.h"
 
 #define PAGES_A_SPLIT 8
 
@@ -49,6 +50,11 @@ static void store(moe_kv_plane plane, int page, int row, const float *in, int si
 {
     const uint8_t *to =
         plane.data + page * plane.page_stride + row * moe_row_bytes(plane.type, size);
+    float rotated[MOE_MAX_HEAD];
+    if (moe_kv_is_packed(plane.type)) {
+        moe_kv_rotate(memcpy(rotated, in, size * sizeof(float)), size);
+        in = rotated;
+    }
     moe_encode_row(plane.type, (uint8_t *)to, in, size);
 }
 
@@ -63,6 +69,8 @@ static void prepare_token(const void *argument, int token, int thread)
         float *query = query_of(layer, token, head);
         norm_and_turn(job, query, layer->query_gain, token);
         job->cpu->dsp.scale(query, query, 1 / sqrtf((float)size), NULL, size);
+        if (moe_kv_is_packed(layer->key_type))
+            moe_kv_rotate(query, size);
     }
 
     const moe_run *run = job->step->runs;
@@ -105,6 +113,8 @@ static void finish_row(const attention_job *job, const moe_query_block *block, i
     float *out = layer->out + ((size_t)token * layer->heads + head) * size;
 
     job->cpu->dsp.scale(out, sum, 1 / total, NULL, size);
+    if (moe_kv_is_packed(layer->value_type))
+        moe_kv_rotate_back(out, size);
     if (layer->gated)
         job->cpu->dsp.sigmoid_gate(out, query_of(layer, token, head) + size, out, size);
 }

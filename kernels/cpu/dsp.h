@@ -133,10 +133,10 @@ typedef struct moe_delta {
 typedef struct moe_dsp {
     /* `count` is a multiple of 32. NaN in a group gives it a NaN scale. */
     void (*quantize)(moe_input_chunk *out, const float *in, int count, moe_input_form form);
-    moe_product_fn *dot[MOE_TYPE_COUNT];  /* up to MOE_DOT_TOKENS, on the file's own layout */
-    moe_product_fn *tile[MOE_TYPE_COUNT]; /* any number, unpacking the weights once for all */
-    int dot_tokens;                       /* up to here `dot` is the faster of the two */
-    int streams;                          /* for moe_panel */
+    moe_product_fn *dot[MOE_WEIGHT_TYPES];  /* up to MOE_DOT_TOKENS, on the file's own layout */
+    moe_product_fn *tile[MOE_WEIGHT_TYPES]; /* any number, unpacking the weights once for all */
+    int dot_tokens;                         /* up to here `dot` is the faster of the two */
+    int streams;                            /* for moe_panel */
 
     float (*square_sum)(const float *in, int count);
     /* out = in * factor * gain, where NULL is a gain of 1; may work in place */

@@ -1,8 +1,8 @@
 /* Attention: prepares queries, stores keys and values, attends, and merges split contexts. */
 #include <algorithm>
 
-#include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/attention_scratch.h"
+#include "kernels/cuda/attention_store.cuh"
 #include "kernels/cuda/operations.cuh"
 
 /* A run with more rows fills over half of a prefill tile. */
@@ -38,18 +38,13 @@ static __device__ float norm_and_turn(const moe_attention &layer, float value, c
     return value * cosine + (second ? head[at - gap] : -head[at + gap]) * sine;
 }
 
-static __device__ float chunk_peak(float value)
-{
-    return __uint_as_float(warp_max(magnitude_bits(value)));
-}
-
 static __device__ void prepare_query(const moe_attention &layer, int token, int head)
 {
     float *query = query_at(layer, token, head);
     const float value = norm_and_turn(layer, query[threadIdx.x], layer.query_gain, token) *
                         (LOG2_E * rsqrtf((float)layer.head_size));
     if (layer.key_type != MOE_Q8_0) {
-        query[threadIdx.x] = value;
+        query[threadIdx.x] = moe_kv_is_packed(layer.key_type) ? rotate_head(value) : value;
         return;
     }
     whole_query *chunk = (whole_query *)(query + warp_index() * CHUNK);
@@ -57,21 +52,6 @@ static __device__ void prepare_query(const moe_attention &layer, int token, int 
     chunk->values[lane_index()] = (int16_t)__float2int_rn(scale ? value / scale : 0);
     if (!lane_index())
         chunk->scale = scale;
-}
-
-/* Rounds as moe_encode_row does. */
-static __device__ void store(moe_type type, uint8_t *row, float value)
-{
-    if (type != MOE_Q8_0) {
-        ((__half *)row)[threadIdx.x] = __float2half_rn(value);
-        return;
-    }
-    uint8_t *block = row + warp_index() * Q8_BYTES;
-    const float scale = chunk_peak(value) / 127;
-    const float whole = roundf(value * (scale ? 1 / scale : 0));
-    block[sizeof(__half) + lane_index()] = (uint8_t)(fabsf(whole) <= 127 ? (int)whole : 0);
-    if (!lane_index())
-        *(__half *)block = __float2half_rn(scale);
 }
 
 /* A block for each token and each head of its queries, then of its keys and values. */
@@ -91,8 +71,8 @@ static __global__ void __launch_bounds__(MOE_MAX_HEAD) attention_prepare_kernel(
     };
     uint8_t *key_row = row(layer.key_type, layer.key_pages);
     uint8_t *value_row = row(layer.value_type, layer.value_pages);
-    store(layer.key_type, key_row, norm_and_turn(layer, key, layer.key_gain, token));
-    store(layer.value_type, value_row, value);
+    store_head(layer.key_type, key_row, norm_and_turn(layer, key, layer.key_gain, token));
+    store_head(layer.value_type, value_row, value);
 }
 
 /* A warp for each chunk of each query. Each quarter of it takes every fourth split. */
@@ -148,6 +128,17 @@ static __global__ void __launch_bounds__(MERGE_WARPS *WARP)
         write_result(job.layer, run, index, at, sum, total);
 }
 
+/* A block for each token and head. Brings a sum of packed values out of their rotation. */
+static __global__ void __launch_bounds__(MOE_MAX_HEAD)
+    attention_rotate_back_kernel(moe_attention layer)
+{
+    const int token = blockIdx.x, head = blockIdx.y;
+    float *out = layer.out + ((size_t)token * layer.heads + head) * layer.head_size + threadIdx.x;
+    const float *gate = query_at(layer, token, head) + layer.head_size + threadIdx.x;
+    const float share = layer.gated ? sigmoid(*gate) : 1;
+    *out = rotate_head<true>(*out) * share;
+}
+
 /* Attends for the runs of one kind. */
 static void attend(moe_gpu *gpu, attention_job job, const moe_step *step, bool decoding)
 {
@@ -191,4 +182,7 @@ void moe_cuda_attention(moe_device *device, const moe_attention *layer, const mo
         attend(gpu, job, step, true);
     if (std::min(step->longest_run, step->tokens) > job.short_run)
         attend(gpu, job, step, false);
+    if (moe_kv_is_packed(layer->value_type))
+        moe_launch<attention_rotate_back_kernel>(
+            gpu, {dim3(step->tokens, layer->heads), dim3(layer->head_size)}, *layer);
 }

@@ -10,10 +10,11 @@
 
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/warp.cuh"
+#include "kernels/kv_formats.h"
 
 /* Heads are handled in chunks of this many values, which is a block of Q8_0. */
-constexpr int CHUNK = MOE_HEAD_STEP;
-constexpr int Q8_BYTES = 2 + CHUNK;
+constexpr int CHUNK = MOE_KV_CHUNK;
+constexpr int Q8_BYTES = MOE_KV_CHUNK_BYTES(MOE_Q8_0);
 
 /* Below every score but finite, so that a row that has seen no key yet makes no NaN. */
 constexpr float NO_PEAK = -3e38f;
@@ -118,13 +119,13 @@ __device__ inline size_t partial_index(const attention_job &job, const split_run
     return ((size_t)run.first_partial * job.layer.heads + index) * job.splits + split;
 }
 
-/* Writes four values of a query's result, from `at` on. */
+/* Writes four values of a query's result, from `at` on. Rotated ones get their gate later. */
 __device__ inline void write_result(const moe_attention &layer, const split_run &run, int index,
                                     int at, float4 sum, float total)
 {
     const float share = __fdividef(1, total);
     float4 by = {share, share, share, share};
-    if (layer.gated) {
+    if (layer.gated && !moe_kv_is_packed(layer.value_type)) {
         const float *gates = query_at(layer, run.first, index) + layer.head_size;
         const float4 gate = __ldg((const float4 *)(gates + at));
         const auto gated = [&](float x) { return __fdividef(share, 1 + __expf(-x)); };
@@ -147,11 +148,6 @@ __device__ inline void write_split(const attention_job &job, const split_run &ru
         job.states[partial] = state;
 }
 
-__host__ __device__ constexpr int chunk_bytes(moe_type type)
-{
-    return type == MOE_Q8_0 ? Q8_BYTES : CHUNK * (int)sizeof(__half);
-}
-
 /* The keys or the values of one KV head of one sequence. */
 struct kv_plane {
     uint8_t *data;
@@ -162,7 +158,7 @@ struct kv_plane {
 
     __device__ kv_plane(const moe_attention &layer, moe_type type, uint8_t *all,
                         const int32_t *page_list, int kv_head)
-        : pages(page_list), row_bytes(layer.head_size / CHUNK * chunk_bytes(type)),
+        : pages(page_list), row_bytes(moe_kv_chunk_offset(type, layer.head_size / CHUNK)),
           page_bytes(layer.kv_heads * MOE_PAGE_TOKENS * row_bytes)
     {
         data = all + kv_head * MOE_PAGE_TOKENS * row_bytes;
@@ -186,18 +182,22 @@ __device__ inline float4 widen_halves(uint32_t first, uint32_t second)
 }
 
 /*
- * Four signed bytes times a scale that was a half. Each byte, made unsigned, is set into the float
- * 32768, and one exact multiply-add both scales it and takes the offsets away.
+ * Four bytes, less `zero`, times a scale that was a half. Each byte is set into the float 32768,
+ * and one exact multiply-add both scales it and takes the offsets away.
  */
-__device__ inline float4 widen_bytes(uint32_t bytes, float scale)
+__device__ inline float4 widen_raised(uint32_t raised, float zero, float scale)
 {
-    const uint32_t raised = bytes ^ 0x80808080;
-    const float offset = scale * -(32768 + 128);
+    const float offset = scale * -(32768 + zero);
     const auto widen = [&](int i) {
         return fmaf(__uint_as_float(__byte_perm(raised, 0x47000000, 0x7404 | i << 4)), scale,
                     offset);
     };
     return {widen(0), widen(1), widen(2), widen(3)};
+}
+
+__device__ inline float4 widen_bytes(uint32_t signed_bytes, float scale)
+{
+    return widen_raised(signed_bytes ^ 0x80808080, 128, scale);
 }
 
 /* Eight values of a whole_query times eight of a Q8_0 key. */

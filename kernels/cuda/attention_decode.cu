@@ -60,7 +60,7 @@ template <typename Values>
 static __device__ void gather(float4 (&sums)[ROWS], const Values &values,
                               const block_softmax &softmax, int fresh_keys)
 {
-#pragma unroll
+#pragma unroll Values::UNROLLED
     for (int i = 0; i < 8; i++) {
         const float4 value = values.widen(i, fresh_keys);
 #pragma unroll
@@ -73,6 +73,15 @@ static __device__ void gather(float4 (&sums)[ROWS], const Values &values,
             add_scaled(sums[row + 3], value, weights.w);
         }
     }
+}
+
+static __device__ void gather(float4 (&sums)[ROWS], const packed_values &values,
+                              const block_softmax &softmax, int fresh_keys)
+{
+    with_packed_type(values.type, [&]<moe_type Type>() {
+        if constexpr (Type != MOE_TBQP3)
+            gather(sums, packed_values::of_type<Type>{values}, softmax, fresh_keys);
+    });
 }
 
 /* Each quarter of a warp writes two rows. */
@@ -123,12 +132,12 @@ static __global__ void __launch_bounds__(MOE_MAX_HEAD, 1) attention_decode_kerne
     const int warps = blockDim.x / WARP;
     uint4 *value_memory = decode_memory + warps * (Keys::SHARED_A_WARP / sizeof(uint4));
     float *parts = (float *)(value_memory + warps * (Values::SHARED_A_WARP / sizeof(uint4)));
-    Keys keys = {key_plane, decode_memory};
-    Values values = {value_plane, value_memory};
+    Keys keys({key_plane, decode_memory, (uint4 *)parts, layer.key_type});
+    Values values({value_plane, value_memory, nullptr, layer.value_type});
     if (!threadIdx.x) {
         kept_rows = rows;
-        key_plane = {layer, Keys::TYPE, layer.key_pages, run.pages, rows.kv_head};
-        value_plane = {layer, Values::TYPE, layer.value_pages, run.pages, rows.kv_head};
+        key_plane = {layer, layer.key_type, layer.key_pages, run.pages, rows.kv_head};
+        value_plane = {layer, layer.value_type, layer.value_pages, run.pages, rows.kv_head};
     }
     __syncthreads();
 
@@ -188,8 +197,10 @@ template <typename Keys> static void launch(moe_gpu *gpu, const attention_job &j
 {
     if (job.layer.value_type == MOE_Q8_0)
         launch<Keys, q8_values>(gpu, job, blocks);
-    else
+    else if (job.layer.value_type == MOE_F16)
         launch<Keys, f16_values>(gpu, job, blocks);
+    else
+        launch<Keys, packed_values>(gpu, job, blocks);
 }
 
 /* Any one run may be much the longest, so each can be split enough to fill the card alone. */
@@ -207,6 +218,8 @@ void moe_attend_decode(moe_gpu *gpu, attention_job *job, const moe_step *step)
     const dim3 blocks(layer.kv_heads * bands, job->splits, step->run_count);
     if (layer.key_type == MOE_Q8_0)
         launch<q8_keys>(gpu, *job, blocks);
-    else
+    else if (layer.key_type == MOE_F16)
         launch<f16_keys>(gpu, *job, blocks);
+    else
+        launch<packed_keys>(gpu, *job, blocks);
 }

@@ -3,13 +3,13 @@
  * and `stage` comes between that and their use; `forget` tells the compiler that registers are
  * free.
  *
- * F16 goes straight to the registers of the lane that uses it. Blocks of Q8_0 are not aligned, so
- * their pages are copied whole to shared memory first.
+ * F16 goes straight to the registers of the lane that uses it. Rows of the other types are not
+ * aligned, so their pages are copied whole to shared memory first.
  */
 #ifndef MOE_KERNELS_CUDA_ATTENTION_PAGES_CUH
 #define MOE_KERNELS_CUDA_ATTENTION_PAGES_CUH
 
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/attention_packed.cuh"
 
 constexpr int ROWS = 8;
 constexpr int PAGE = MOE_PAGE_TOKENS;
@@ -37,15 +37,29 @@ struct band {
     }
 };
 
-struct q8_page {
+/* Where a reader keeps things. Keys may also use `passing` until they are scored. */
+struct page_source {
+    const kv_plane &plane;
+    uint4 *shared, *passing;
+    moe_type type;
+};
+
+/* A page on its way to shared memory. No packed row is longer than one of Q8_0. */
+template <bool Packed> struct copied_page {
     static constexpr int SHARED_A_WARP = PAGE * Q8_BYTES;
 
     const kv_plane &plane;
     uint4 *shared;
     uint4 coming[3] = {};
 
+    __device__ copied_page(const kv_plane &from, uint4 *to) : plane(from), shared(to)
+    {
+    }
+
     __device__ bool has_vector(int i) const
     {
+        if (Packed)
+            return i * blockDim.x + threadIdx.x < PAGE * plane.row_bytes / sizeof(uint4);
         return i < 2 || threadIdx.x < blockDim.x / 8;
     }
 
@@ -70,6 +84,24 @@ struct q8_page {
                 shared[i * blockDim.x + threadIdx.x] = coming[i];
     }
 
+    __device__ const uint8_t *row(int key) const
+    {
+        return (const uint8_t *)shared + key * plane.row_bytes;
+    }
+};
+
+/* The i-th of the eight keys whose values a lane gathers. */
+__device__ inline int gathered_key(int i)
+{
+    return lane_index() / 8 * 2 + key_in_slot(i);
+}
+
+struct q8_page : copied_page<false> {
+    __device__ explicit q8_page(const page_source &source)
+        : copied_page(source.plane, source.shared)
+    {
+    }
+
     __device__ unsigned block_offset(int key) const
     {
         return key * plane.row_bytes + warp_index() * Q8_BYTES;
@@ -77,7 +109,7 @@ struct q8_page {
 };
 
 struct q8_keys : q8_page {
-    static constexpr moe_type TYPE = MOE_Q8_0;
+    using q8_page::q8_page;
 
     uint4 queries[2][4] = {};
     float query_scales[2] = {};
@@ -128,12 +160,14 @@ struct q8_keys : q8_page {
 };
 
 struct q8_values : q8_page {
-    static constexpr moe_type TYPE = MOE_Q8_0;
+    static constexpr int UNROLLED = 8;
+
+    using q8_page::q8_page;
 
     /* The lane's four values of its i-th key. A stale scale may be NaN. */
     __device__ float4 widen(int i, int fresh_keys) const
     {
-        const int key = lane_index() / 8 * 2 + key_in_slot(i);
+        const int key = gathered_key(i);
         const uint16_t *block = (const uint16_t *)((const uint8_t *)shared + block_offset(key));
         const uint16_t *pairs = block + 1 + lane_index() % 8 * 2;
         const float scale = half_in(block[0]);
@@ -141,14 +175,11 @@ struct q8_values : q8_page {
     }
 };
 
-/* A lane holds a quarter of its warp's chunk of four keys; the queries are in shared memory. */
-struct f16_keys {
-    static constexpr moe_type TYPE = MOE_F16;
+/* For keys of which a lane holds a quarter of its warp's chunk of four. */
+struct shared_queries {
     static constexpr int SHARED_A_WARP = ROWS * ROW_FLOATS * sizeof(float);
 
-    const kv_plane &plane;
     uint4 *shared;
-    uint4 held[4] = {};
 
     __device__ float *queries() const
     {
@@ -165,10 +196,43 @@ struct f16_keys {
         }
     }
 
+    /* In each turn a lane works for another of its four, and hands that one the sums. */
+    template <typename Quad> __device__ lane_scores score_quads(Quad of_key) const
+    {
+        const int quarter = lane_index() % 4;
+        lane_scores scores = {};
+#pragma unroll 1
+        for (int turn = 0; turn < 4; turn++)
+#pragma unroll
+            for (int r = 0; r < 2; r++) {
+                const float4 *query =
+                    (const float4 *)(queries() + ((quarter ^ turn) * 2 + r) * ROW_FLOATS) +
+                    quarter * 2;
+#pragma unroll
+                for (int k = 0; k < 4; k++) {
+                    float sum = add_products(0, query[0], of_key(k, 0));
+                    sum = add_products(sum, query[1], of_key(k, 1));
+                    scores.at[r][k] += __shfl_xor_sync(ALL_LANES, sum, turn);
+                }
+            }
+        return scores;
+    }
+};
+
+struct f16_keys : shared_queries {
+    const kv_plane &plane;
+    uint4 held[4] = {};
+
+    __device__ explicit f16_keys(const page_source &source)
+        : shared_queries{source.shared}, plane(source.plane)
+    {
+    }
+
     __device__ void fetch(int first_key, int)
     {
         const uint8_t *row = plane.row(first_key + lane_index() / 4) +
-                             warp_index() * chunk_bytes(TYPE) + lane_index() % 4 * sizeof(uint4);
+                             warp_index() * MOE_KV_CHUNK_BYTES(MOE_F16) +
+                             lane_index() % 4 * sizeof(uint4);
 #pragma unroll
         for (int k = 0; k < 4; k++, row += 8 * plane.row_bytes)
             held[k] = __ldg((const uint4 *)row);
@@ -183,43 +247,30 @@ struct f16_keys {
         held[0] = held[1] = held[2] = held[3] = {};
     }
 
-    /* In each turn a lane works for another of its four, and hands that one the sums. */
     __device__ lane_scores score() const
     {
-        const int quarter = lane_index() % 4;
-        lane_scores scores = {};
-#pragma unroll 1
-        for (int turn = 0; turn < 4; turn++)
-#pragma unroll
-            for (int r = 0; r < 2; r++) {
-                const float4 *query =
-                    (const float4 *)(queries() + ((quarter ^ turn) * 2 + r) * ROW_FLOATS) +
-                    quarter * 2;
-#pragma unroll
-                for (int k = 0; k < 4; k++) {
-                    float sum = add_products(0, query[0], widen_halves(held[k].x, held[k].y));
-                    sum = add_products(sum, query[1], widen_halves(held[k].z, held[k].w));
-                    scores.at[r][k] += __shfl_xor_sync(ALL_LANES, sum, turn);
-                }
-            }
-        return scores;
+        return score_quads([&](int k, int quad) {
+            return quad ? widen_halves(held[k].z, held[k].w) : widen_halves(held[k].x, held[k].y);
+        });
     }
 };
 
 struct f16_values {
-    static constexpr moe_type TYPE = MOE_F16;
-    static constexpr int SHARED_A_WARP = 0;
+    static constexpr int SHARED_A_WARP = 0, UNROLLED = 8;
 
     const kv_plane &plane;
-    uint4 *shared;
     uint2 held[8] = {};
+
+    __device__ explicit f16_values(const page_source &source) : plane(source.plane)
+    {
+    }
 
     /* Stale rows become 0. */
     __device__ void fetch(int first_key, int end)
     {
         const int key = first_key + lane_index() / 8 * 2;
-        const uint8_t *row =
-            plane.row(key) + warp_index() * chunk_bytes(TYPE) + lane_index() % 8 * sizeof(uint2);
+        const uint8_t *row = plane.row(key) + warp_index() * MOE_KV_CHUNK_BYTES(MOE_F16) +
+                             lane_index() % 8 * sizeof(uint2);
 #pragma unroll
         for (int i = 0; i < 4; i++, row += 8 * plane.row_bytes) {
             held[i] = held[i + 4] = {};
@@ -238,6 +289,57 @@ struct f16_values {
     {
         return widen_halves(held[i].x, held[i].y);
     }
+};
+
+/* The page only passes through shared memory: the widest head leaves it no room of its own. */
+struct packed_keys : shared_queries, copied_page<true> {
+    using shared_queries::SHARED_A_WARP;
+
+    moe_type type;
+
+    __device__ explicit packed_keys(const page_source &source)
+        : shared_queries{source.shared}, copied_page(source.plane, source.passing),
+          type(source.type)
+    {
+    }
+
+    __device__ lane_scores score() const
+    {
+        float4 held[4][2];
+        __syncthreads();
+        with_packed_type(type, [&]<moe_type Type>() {
+#pragma unroll
+            for (int k = 0; k < 4; k++)
+#pragma unroll
+                for (int quad = 0; quad < 2; quad++)
+                    held[k][quad] = widen_shared_quad<Type>(
+                        row(lane_index() / 4 + 8 * k), warp_index(), lane_index() % 4 * 2 + quad);
+        });
+        __syncthreads();
+        return score_quads([&](int k, int quad) { return held[k][quad]; });
+    }
+};
+
+struct packed_values : copied_page<true> {
+    moe_type type;
+
+    __device__ explicit packed_values(const page_source &source)
+        : copied_page(source.plane, source.shared), type(source.type)
+    {
+    }
+
+    template <moe_type Type> struct of_type {
+        static constexpr int UNROLLED = 2;
+
+        const packed_values &page;
+
+        __device__ float4 widen(int i, int fresh_keys) const
+        {
+            const int key = gathered_key(i);
+            return widen_shared_quad<Type>(page.row(key), warp_index(), lane_index() % 8,
+                                           key >= fresh_keys);
+        }
+    };
 };
 
 #endif

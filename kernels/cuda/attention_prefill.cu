@@ -29,7 +29,11 @@ static __device__ int lane_column()
  * query and two a key. Rows have an odd number of vectors, which spreads them over the banks.
  */
 struct float_stage {
-    static constexpr moe_type KEY_TYPE = MOE_F16;
+    static __device__ moe_type key_type(const moe_attention &layer)
+    {
+        __builtin_assume(layer.key_type != MOE_Q8_0);
+        return layer.key_type;
+    }
 
     float4 queries[TILE_ROWS][CHUNK / 4 + 1], keys[TILE_KEYS][CHUNK / 4 + 1];
 
@@ -43,11 +47,11 @@ struct float_stage {
         }
     };
 
-    __device__ void put(const query_piece &query, const piece &key)
+    __device__ void put(const query_piece &query, moe_type type, const piece &key)
     {
         queries[threadIdx.x / 4][threadIdx.x % 4] = query.low;
         queries[threadIdx.x / 4][threadIdx.x % 4 + 4] = query.high;
-        key.widen(KEY_TYPE, &keys[threadIdx.x / 2][threadIdx.x % 2 * 4], 1);
+        key.widen(type, &keys[threadIdx.x / 2][threadIdx.x % 2 * 4], 1);
     }
 
     __device__ void multiply(lane_scores &scores) const
@@ -64,7 +68,10 @@ struct float_stage {
 };
 
 struct whole_stage {
-    static constexpr moe_type KEY_TYPE = MOE_Q8_0;
+    static __device__ moe_type key_type(const moe_attention &)
+    {
+        return MOE_Q8_0;
+    }
 
     template <int Vectors> struct scaled {
         uint4 values[Vectors];
@@ -85,7 +92,7 @@ struct whole_stage {
         }
     };
 
-    __device__ void put(const query_piece &query, const piece &key)
+    __device__ void put(const query_piece &query, moe_type, const piece &key)
     {
         queries[threadIdx.x / 4].values[threadIdx.x % 4] = query.values;
         keys[threadIdx.x / 2].values[threadIdx.x % 2] = key.bytes();
@@ -210,7 +217,8 @@ static __global__ void __launch_bounds__(THREADS, 1) attention_prefill_kernel(at
     const int start = tile.first_key(), end = tile.end_key(job);
     const bool has_rows = first_row + warp_index() * WARP_ROWS <= last_row;
 
-    const kv_plane keys(layer, ScoreStage::KEY_TYPE, layer.key_pages, run.pages, kv_head);
+    const moe_type key_type = ScoreStage::key_type(layer);
+    const kv_plane keys(layer, key_type, layer.key_pages, run.pages, kv_head);
     const kv_plane values(layer, layer.value_type, layer.value_pages, run.pages, kv_head);
     const int brought_row = min(first_row + (int)threadIdx.x / 4, last_row);
     const float *query = query_at(layer, run.first, query_index(job, kv_head, brought_row));
@@ -222,7 +230,7 @@ static __global__ void __launch_bounds__(THREADS, 1) attention_prefill_kernel(at
         coming_query.fetch(query + chunk * CHUNK);
         coming = {};
         if (const int key = first_key + threadIdx.x / 2; key < end)
-            coming.fetch(ScoreStage::KEY_TYPE, keys.row(key), 2 * chunk + threadIdx.x % 2);
+            coming.fetch(key_type, keys.row(key), 2 * chunk + threadIdx.x % 2);
     };
     const auto fetch_values = [&](int first_key) {
         const int key = first_key + threadIdx.x / gather_stage::PIECES;
@@ -250,7 +258,7 @@ static __global__ void __launch_bounds__(THREADS, 1) attention_prefill_kernel(at
 #pragma unroll 1
         for (int chunk = 0; chunk < chunks; chunk++) {
             __syncthreads();
-            memory.scoring.put(coming_query, coming);
+            memory.scoring.put(coming_query, key_type, coming);
             __syncthreads();
             if (chunk + 1 < chunks)
                 fetch_keys(first_key, chunk + 1);

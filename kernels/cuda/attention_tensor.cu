@@ -126,6 +126,16 @@ static __device__ uint4 scaled_halves(uint32_t first, uint32_t second, uint32_t 
     return {pair(first, 0), pair(first, 1), pair(second, 0), pair(second, 1)};
 }
 
+static __device__ piece packed_halves(moe_type type, const piece &packed)
+{
+    uint2 quads[4];
+    packed.widen_packed(type, [&](int i, float4 values) {
+        quads[i] = {round_pair(values.x, values.y), round_pair(values.z, values.w)};
+    });
+    return {{quads[0].x, quads[0].y, quads[1].x, quads[1].y},
+            {quads[2].x, quads[2].y, quads[3].x, quads[3].y}};
+}
+
 /* A thread's part of a stage on its way. Rows past the end may be stale, and come as zeros. */
 template <int Size> struct coming_stage {
     static constexpr int ROW_PIECES = Size / PIECE, ROWS_AT_ONCE = THREADS / ROW_PIECES;
@@ -155,6 +165,8 @@ template <int Size> struct coming_stage {
                 const uint32_t scale = each.scale_bits();
                 each = {scaled_halves(bytes.x, bytes.y, scale),
                         scaled_halves(bytes.z, bytes.w, scale)};
+            } else if (type != MOE_F16) {
+                each = packed_halves(type, each);
             }
             rows[row][threadIdx.x % ROW_PIECES * 2] = each.low;
             rows[row][threadIdx.x % ROW_PIECES * 2 + 1] = each.high;

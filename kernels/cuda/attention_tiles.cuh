@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/attention_packed.cuh"
 
 constexpr int TILE_ROWS = 64, TILE_KEYS = 128;
 constexpr int PIECE = 16; /* values that a thread fetches together */
@@ -13,7 +13,7 @@ constexpr int PIECE = 16; /* values that a thread fetches together */
 /* As moe_attend_prefill, but returns false if the card or the head's size does not suit. */
 bool moe_attend_on_tensor_cores(moe_gpu *gpu, attention_job *job, const moe_step *step);
 
-/* Half a chunk of a stored row, as fetched. All zeros read as zeros in either type. */
+/* Half a chunk of a stored row, as fetched. All zeros read as zeros in every type. */
 struct piece {
     uint4 low, high;
 
@@ -25,12 +25,46 @@ struct piece {
             high = __ldg((const uint4 *)row + 2 * index + 1);
             return;
         }
+        if (type != MOE_Q8_0)
+            return fetch_packed(type, row, index);
         const uint8_t *block = row + index / 2 * Q8_BYTES;
         const uint8_t *bytes = block + sizeof(__half) + index % 2 * PIECE;
         const unsigned late = (uintptr_t)bytes % 4;
         const uint32_t *words = (const uint32_t *)(bytes - late);
         low = {__ldg(words), __ldg(words + 1), __ldg(words + 2), __ldg(words + 3)};
         high = {late ? __ldg(words + 4) : 0, __ldg((const uint16_t *)block), late * 8, 0};
+    }
+
+    /* The same, with the first quad's number above the shift, and then TBQP3's signs. */
+    __device__ void fetch_packed(moe_type type, const uint8_t *row, unsigned index)
+    {
+        const uint8_t *chunk = row + moe_kv_chunk_offset(type, index / 2);
+        const unsigned quad = index % 2 * 4;
+        const uint8_t *bytes = chunk + first_bit_of(type, quad) / 8;
+        const unsigned late = (uintptr_t)bytes % 4;
+        const unsigned end = late + (type == MOE_Q4_0 ? PIECE : PIECE * moe_kv_code_bits(type) / 8);
+        const auto word = [&](unsigned i) {
+            return 4 * i < end ? __ldg((const uint32_t *)(bytes - late) + i) : 0;
+        };
+        const auto [scales, signs] =
+            chunk_scales::of(type, row, chunk, [](const auto *at) { return __ldg(at); });
+        low = {word(0), word(1), word(2), word(3)};
+        high = {word(4), scales, late * 8 + quad * 32, signs};
+    }
+
+    /* Calls `take(i, values)` for each of the four quads. */
+    template <typename Take> __device__ void widen_packed(moe_type type, Take take) const
+    {
+        const uint4 all = bytes();
+        const uint32_t words[] = {all.x, all.y, all.z, all.w, 0};
+        with_packed_type(type, [&]<moe_type Type>() {
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const unsigned bit = first_bit_of(Type, i) - first_bit_of(Type, 0);
+                const uint32_t codes = __funnelshift_r(words[bit / 32], words[bit / 32 + 1], bit);
+                take(i, widen_quad<Type>(codes, {high.y, high.w}, (high.z / 32 & 4) + i));
+            }
+        });
     }
 
     __device__ uint4 bytes() const
@@ -58,6 +92,8 @@ struct piece {
             out[3 * stride] = widen_halves(high.z, high.w);
             return;
         }
+        if (type != MOE_Q8_0)
+            return widen_packed(type, [&](int i, float4 values) { out[i * stride] = values; });
         const uint4 all = bytes();
         out[0] = widen_bytes(all.x, scale());
         out[stride] = widen_bytes(all.y, scale());

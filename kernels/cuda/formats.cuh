@@ -230,7 +230,7 @@ template <bool Regular> struct q6_k_format : quantized_format {
 template <bool Regular = false, typename Use>
 __host__ __device__ __forceinline__ void with_format(moe_type type, Use use)
 {
-    static_assert(MOE_TYPE_COUNT == 8, "each type needs a format");
+    static_assert(MOE_WEIGHT_TYPES == 8, "each type needs a format");
     switch (type) {
     case MOE_F32:
         return use.template operator()<f32_format<Regular>>();

@@ -1,1 +1,1 @@
-"""Tests of the CUDA back end's attention."""
+"""Tests of attention and the KV types."""

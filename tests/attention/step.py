@@ -1,44 +1,18 @@
-"""One step of attention: seeded inputs, a GPU's answer, and the answer in double precision."""
+"""One step of attention: seeded inputs, a device's answer, and the answer in double precision."""
 
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tests.attention.formats import Array, decode, encode
 from tests.emulator.harness import Emulator
 from tests.probe import BUILD
 
 PAGE = 32
 EPS = 1e-6
-Q8_0 = np.dtype([("scale", "<f2"), ("q", "i1", 32)])
-
-Array = NDArray[Any]
-
-
-def encode(kind: str, rows: Array) -> Array:
-    """Rows of floats as rows of bytes."""
-    rows = rows.astype(np.float32)
-    if kind == "F16":
-        return rows.astype("<f2").view(np.uint8)
-    values = rows.reshape(*rows.shape[:-1], -1, 32)
-    scales = np.abs(values).max(-1) / np.float32(127)
-    scaled = (values * (1 / scales)[..., None]).astype(np.float64)
-    blocks = np.empty(scales.shape, Q8_0)
-    blocks["scale"] = scales
-    blocks["q"] = np.trunc(scaled + np.copysign(0.5, scaled))
-    return blocks.view(np.uint8)
-
-
-def decode(kind: str, rows: Array) -> Array:
-    if kind == "F16":
-        return rows.view("<f2").astype(np.float64)
-    blocks = rows.view(Q8_0)
-    values: Array = blocks["scale"].astype(np.float64)[..., None] * blocks["q"]
-    return values.reshape(*rows.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -88,11 +62,11 @@ class Step:
         self.pages = [
             encode(kind, normal(ends[-1] + spare, shape.kv_heads, PAGE)) for kind in kinds
         ]
-        stale = np.ones((ends[-1] + spare, PAGE), bool)
+        self.stale = np.ones((ends[-1] + spare, PAGE), bool)
         for index, (_, past) in enumerate(runs):
-            stale[self.places(index, 0, past)] = False
+            self.stale[self.places(index, 0, past)] = False
         for plane in self.pages:
-            plane.swapaxes(1, 2)[stale] = 0xFF
+            plane.swapaxes(1, 2)[self.stale] = 0xFF
 
     def places(self, run: int, start: int, end: int) -> tuple[Array, Array]:
         """The pages and the rows in them of some of a run's keys."""
@@ -106,6 +80,12 @@ class Step:
         return pages, rows
 
     def on(self, gpu: Emulator) -> Answer:
+        return self._answer([str(gpu.library)], gpu.environment)
+
+    def on_cpu(self) -> Answer:
+        return self._answer([], None)
+
+    def _answer(self, arguments: list[str], environment: Mapping[str, str] | None) -> Answer:
         shape, first, first_page, runs = self.shape, 0, 0, []
         for (count, past), pages in zip(self.runs, self.page_lists, strict=True):
             runs.append([first, count, past, first_page, 0, 0, 0])
@@ -123,9 +103,9 @@ class Step:
             *(*self.gains, self.turns, self.queries, self.keys, self.values, out, *self.pages),
         ]
         result = subprocess.run(
-            [BUILD / "tests/probes/attention", gpu.library],
+            [BUILD / "tests/probes/attention", *arguments],
             input=header + b"".join(struct.pack("Q", a.nbytes) + a.tobytes() for a in arrays),
-            env=gpu.environment,
+            env=environment,
             capture_output=True,
             timeout=300,
             check=False,
@@ -170,3 +150,8 @@ class Step:
             first += count
         out = np.reshape(outs, (self.tokens, shape.heads, shape.size))
         return out / (1 + np.exp(-self.queries[:, :, 1])) if shape.gated else out
+
+    def error(self, answer: Answer) -> float:
+        """The worst, as a share of its row's largest value."""
+        expected = self.expected(answer.pages)
+        return float((np.abs(answer.out - expected).max(-1) / np.abs(expected).max(-1)).max())

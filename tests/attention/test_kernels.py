@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
-from tests.attention.step import PAGE, Shape, Step, decode, encode
+from tests.attention.formats import decode, encode
+from tests.attention.step import PAGE, Shape, Step
 from tests.emulator.fixtures import Maker
 from tests.emulator.harness import ARCHS, Emulator
 
@@ -52,9 +53,7 @@ def assert_right(step: Step, gpu: Emulator, tolerance: float | None = None) -> N
     step.pages[1][page, :, row] = encode(step.kinds[1], step.values)
     assert all(map(np.array_equal, answer.pages, step.pages))
 
-    expected = step.expected(answer.pages)
-    error = np.abs(answer.out - expected).max(-1) / np.abs(expected).max(-1)
-    assert error.max() < (tolerance or TOLERANCES[step.kinds[0]])
+    assert step.error(answer) < (tolerance or TOLERANCES[step.kinds[0]])
 
 
 @pytest.mark.parametrize("kinds", KINDS[:2], ids="+".join)

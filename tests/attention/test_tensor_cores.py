@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
-from tests.attention.step import Shape, Step, encode
+from tests.attention.formats import encode
+from tests.attention.step import Shape, Step
 from tests.attention.test_kernels import KINDS, Q8_0, assert_right
 from tests.cuda.running import CARDS, launched
 from tests.emulator.fixtures import Maker

@@ -35,6 +35,8 @@ def test_no_tensor_cores_runs_each_case_once():
         (["--layers", "0"], '--layers must be from 1 to 256, not "0"'),
         (["--layers", "4x"], '--layers must be from 1 to 256, not "4x"'),
         (["--layers", "4"], "--layers is for --stand-in"),
+        (["--kv", "q4_k"], '--kv must be a type of kv_cache, not "q4_k"'),
+        (["--kv", "tbq4"], "--kv is for --model"),
         (["--large", "--time"], "only one of"),
         (["--skip=x"] * 17, "at most 16 patterns"),
         (["extra"], "Usage: moectl check"),

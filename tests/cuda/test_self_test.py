@@ -73,6 +73,21 @@ def test_launches_every_kernel_of_a_real_shape(emulator, real_shape, card):
     assert used - launched(gpu) == set()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kv", ["q4_0", "fp8", "tbq4", "tbq3", "tbqp3"])
+def test_passes_at_real_shapes_with_a_packed_cache(emulator, real_shape, kv):
+    gpu = emulator(cards="rtx2060:256m", rounding="rough", races=False)
+    run = check("--model", real_shape, "--kv", kv, gpu=gpu)
+    assert (run.status, run.failures) == (0, [])
+
+
+@pytest.mark.parametrize("kernel", ["packed_keys", "attention_rotate_back"])
+def test_reports_a_wrong_kernel_of_a_packed_cache(emulator, model, kernel):
+    gpu = emulator(wrong_kernel=kernel, races=False)
+    [failure] = check("--model", model, "--kv", "tbqp3", gpu=gpu).failures
+    assert failure.startswith("the self-test failed at attention/TBQP3+TBQ3/")
+
+
 def test_names_the_case_and_the_value(emulator, model):
     run = check("--model", model, gpu=emulator(wrong_kernel="add_norm"))
     [failure] = run.failures

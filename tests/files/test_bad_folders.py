@@ -98,6 +98,7 @@ def test_shards(tmp_path):
     ("entry", "cause"),
     [
         ({"dtype": "F8_E4M3"}, "unsupported type F8_E4M3 (supported: F32, F16, BF16)"),
+        ({"dtype": "FP8"}, "unsupported type FP8 (supported: F32, F16, BF16)"),
         ({"dtype": "Q8_0"}, "Q8_0 is not a type of safetensors"),
         ({"shape": [301, 65]}, "does not match its 77056 bytes"),
         ({"shape": [2**62 + 301, 64]}, "does not match its 77056 bytes"),

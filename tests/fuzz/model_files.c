@@ -56,7 +56,7 @@ static void check_inside(const moe_model *model, const void *data, size_t size)
 static void check_matrix(const moe_model *model, const moe_matrix *matrix, int rows, int cols)
 {
     REQUIRE(rows > 0 && cols > 0 && matrix->rows == rows && matrix->cols == cols);
-    REQUIRE(matrix->type < MOE_TYPE_COUNT && cols % moe_types[matrix->type].block_values == 0);
+    REQUIRE(matrix->type < MOE_WEIGHT_TYPES && cols % moe_types[matrix->type].block_values == 0);
     const size_t row = moe_row_bytes(matrix->type, (size_t)cols);
     REQUIRE(matrix->stride >= row);
     check_inside(model, matrix->data, (size_t)(rows - 1) * matrix->stride + row);

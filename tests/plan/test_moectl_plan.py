@@ -47,6 +47,20 @@ def bytes_of_35b(wanted):
     return sum(Tensor(n, d, four_bit_type(n, d), ()).size for n, d in shapes if wanted(role(n)))
 
 
+@pytest.mark.parametrize(
+    ("asked", "reported", "token_bytes"),
+    [
+        ("q4_0", "q4_0", 5760),
+        ("fp8", "fp8", 10320),
+        ("q8_0 tbq4", "q8_0 tbq4", 8040),
+        ("tbqp3", "tbqp3 tbq3", 3960),
+    ],
+)
+def test_kv_types_take_their_bytes(model, asked, reported, token_bytes):
+    found = plan(model("35b-a3b"), f"--gpu 6g --ram 32g context 128k kv_cache {asked}")
+    assert (found["kv_cache"], found["gpus"][0]["kv_bytes"]) == (reported, 131072 * token_bytes)
+
+
 def test_the_35b_on_a_6_gb_card(model):
     found = plan(model("35b-a3b"), "--gpu 6g --ram 32g")
     (card,) = found["gpus"]

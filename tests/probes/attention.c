@@ -1,12 +1,14 @@
 /*
- * attention LIBRARY: runs one step of attention on the first GPU. Standard input has the header
- * below and then the arrays, each after its size; the output and the pages go to standard output.
+ * attention [LIBRARY]: runs one step of attention on the first GPU, or else on the CPU. Standard
+ * input has the header below and then the arrays, each after its size; the output and the pages go
+ * to standard output.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/files/reader.h"
+#include "kernels/cpu/cpu.h"
 #include "kernels/gpu.h"
+#include "kernels/kv.h"
 
 typedef struct header {
     int32_t heads, kv_heads, head_size, rotary, adjacent_pairs, gated;
@@ -60,13 +62,15 @@ static uint8_t *origin(const header *shape, moe_type type, array pages)
     return (uint8_t *)pages.data - shape->lowest_page * page;
 }
 
-static moe_device *open_card(const char *path, const header *shape)
+static moe_device *open_device(const char *path, const header *shape)
 {
     const moe_limits limits = {.tokens = shape->tokens,
                                .head_size = shape->head_size,
                                .heads = shape->heads,
                                .kv_heads = shape->kv_heads,
                                .runs = shape->run_count};
+    if (!path)
+        return moe_cpu_open(&(moe_cpu_options){moe_cpu_best_tier(), 1, 1}, &limits);
     moe_gpu_error err = {.message = "there is no card"};
     moe_gpu_info cards[MOE_MAX_GPUS];
     const moe_gpu_library *library = moe_gpu_load(path, &err);
@@ -81,9 +85,9 @@ static moe_device *open_card(const char *path, const header *shape)
 int main(int argc, char **argv)
 {
     header shape;
-    if (argc != 2 || !fread(&shape, sizeof(shape), 1, stdin))
+    if (argc > 2 || !fread(&shape, sizeof(shape), 1, stdin))
         return 2;
-    moe_device *device = open_card(argv[1], &shape);
+    moe_device *device = open_device(argv[1], &shape);
 
     moe_step step = {shape.tokens, shape.run_count, shape.longest_run,
                      .longest_context = shape.longest_context};
@@ -91,8 +95,8 @@ int main(int argc, char **argv)
     step.pages = take(device).data;
     moe_attention layer = {shape.heads,          shape.kv_heads, shape.head_size, shape.rotary,
                            shape.adjacent_pairs, shape.gated,    .eps = 1e-6f};
-    layer.key_type = moe_type_named(shape.key_type);
-    layer.value_type = moe_type_named(shape.value_type);
+    layer.key_type = moe_kv_named(shape.key_type);
+    layer.value_type = moe_kv_named(shape.value_type);
     layer.query_gain = take(device).data;
     layer.key_gain = take(device).data;
     layer.turns = take(device).data;

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/kv.h"
 #include "tests/support/probe_gpus.h"
 
 static const char usage[] =
@@ -128,10 +129,11 @@ static numbers parse_list(const char *text, int lowest)
 
 static moe_type parse_cache_type(const char *name)
 {
-    if (strcmp(name, "f16") != 0 && strcmp(name, "q8_0") != 0) {
+    const moe_type type = moe_kv_named(name);
+    if (type == MOE_TYPE_COUNT) {
         die("not a cache type: ", name);
     }
-    return name[0] == 'f' ? MOE_F16 : MOE_Q8_0;
+    return type;
 }
 
 static moe_cpu_tier parse_tier(const char *name)

@@ -3,14 +3,18 @@
 #include <string.h>
 
 #include "engine/files/reader.h"
+#include "kernels/kv.h"
 
 enum {
-    VALUES = 512, /* more than one block of any type */
+    VALUES = 512, /* more than one block of any type, or one head */
 };
 
 int main(int argc, char **argv)
 {
-    const moe_type type = argc == 3 ? moe_type_named(argv[2]) : MOE_TYPE_COUNT;
+    if (argc != 3)
+        return 2;
+    const moe_type cached = moe_kv_named(argv[2]);
+    const moe_type type = cached == MOE_TYPE_COUNT ? moe_type_named(argv[2]) : cached;
     if (type == MOE_TYPE_COUNT)
         return 2;
 

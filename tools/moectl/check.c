@@ -10,6 +10,7 @@
 
 #include "engine/check/check.h"
 #include "engine/model/geometry.h"
+#include "kernels/kv.h"
 #include "tools/moectl/check_stand_in.h"
 #include "tools/moectl/commands.h"
 
@@ -25,6 +26,7 @@ static const char usage[] =
     "  --stand-in         time a whole model of that shape instead, made in RAM (21 GB)\n"
     "  --layers N         of the stand-in; by default 40, or as many as fit\n"
     "  --model PATH       run the quick self-test of an engine for this model instead\n"
+    "  --kv TYPE          of that self-test's KV cache; by default q8_0 and then f16\n"
     "  --no-tensor-cores  run only as a card without them does\n"
     "  --only PATTERN     only cases whose name holds this, with * and ? as in a shell\n"
     "  --skip PATTERN     leave such cases out; either can be given several times\n"
@@ -39,6 +41,7 @@ typedef struct session {
     const char *backend, *device, *model;
     void (*suite)(const moe_checker *checker); /* NULL for the stand-in */
     int modes, layers;
+    moe_type kv;
     patterns only, skip;
     bool list;
     moe_checker checker;
@@ -135,7 +138,7 @@ static void test_model(session *run)
     moe_weights *weights = checkpoint ? moe_weights_bind(checkpoint, &err) : NULL;
     if (!weights)
         printf("FAIL self-test: %s\n", err.message);
-    ++*(weights && moectl_self_test(&run->checker, weights) ? &run->passed : &run->failed);
+    ++*(weights && moectl_self_test(&run->checker, weights, run->kv) ? &run->passed : &run->failed);
     moe_weights_free(weights);
     moe_checkpoint_close(checkpoint);
 }
@@ -186,6 +189,11 @@ static bool take_option(session *run, int option)
     case 'm':
         run->model = optarg;
         return true;
+    case 'k':
+        run->kv = moe_kv_named(optarg);
+        if (run->kv == MOE_TYPE_COUNT)
+            fprintf(stderr, "moectl: --kv must be a type of kv_cache, not \"%s\"\n", optarg);
+        return run->kv != MOE_TYPE_COUNT;
     case 'n':
         run->checker.gpu.no_tensor_cores = true;
         return true;
@@ -211,6 +219,7 @@ int moectl_check(int argc, char **argv)
         {"stand-in", no_argument, NULL, 'S'},
         {"layers", required_argument, NULL, 'y'},
         {"model", required_argument, NULL, 'm'},
+        {"kv", required_argument, NULL, 'k'},
         {"no-tensor-cores", no_argument, NULL, 'n'},
         {"only", required_argument, NULL, 'o'},
         {"skip", required_argument, NULL, 's'},
@@ -218,7 +227,7 @@ int moectl_check(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    session run = {.device = "0", .suite = moe_check_small};
+    session run = {.device = "0", .suite = moe_check_small, .kv = MOE_TYPE_COUNT};
     run.checker = (moe_checker){.threads = 1, .wanted = wanted, .report = report, .context = &run};
     int option;
     do
@@ -233,6 +242,10 @@ int moectl_check(int argc, char **argv)
                   ? "moectl: only one of --large, --time, --stand-in and --model can be given\n"
                   : "moectl: --layers is for --stand-in\n",
               stderr);
+        return MOECTL_USAGE;
+    }
+    if (run.kv != MOE_TYPE_COUNT && !run.model) {
+        fputs("moectl: --kv is for --model\n", stderr);
         return MOECTL_USAGE;
     }
     if (run.suite != moe_check_small)

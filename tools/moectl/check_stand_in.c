@@ -11,6 +11,7 @@
 #include "engine/check/stand_in.h"
 #include "engine/model/forward.h"
 #include "engine/plan/plan.h"
+#include "kernels/kv.h"
 
 #define MIB ((double)(1 << 20))
 #define SPARE_RAM ((uint64_t)2 << 30)
@@ -188,23 +189,28 @@ static bool try_placement(const moe_checker *checker, const moe_weights *weights
     return !status;
 }
 
-bool moectl_self_test(const moe_checker *checker, const moe_weights *weights)
+static bool self_test_with(const moe_checker *checker, const moe_weights *weights, moe_type kv)
 {
-    for (int quantized = 1; quantized >= 0; quantized--) {
-        const moe_type kv = quantized ? MOE_Q8_0 : MOE_F16;
-        const moe_self_test_options options = {
-            checker->library, checker->gpu, weights, kv, kv, 512};
-        const double start = moe_check_clock();
-        moe_error err;
-        if (moe_self_test(&options, &err)) {
-            printf("FAIL %s\n", err.message);
-            return false;
-        }
-        printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name,
-               moe_check_clock() - start);
+    const moe_self_test_options options = {checker->library,      checker->gpu, weights, kv,
+                                           moe_kv_values_for(kv), 512};
+    const double start = moe_check_clock();
+    moe_error err;
+    if (moe_self_test(&options, &err)) {
+        printf("FAIL %s\n", err.message);
+        return false;
     }
-    puts("ok   self-test");
+    printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name, moe_check_clock() - start);
     return true;
+}
+
+bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, moe_type kv)
+{
+    const bool passed = kv == MOE_TYPE_COUNT ? self_test_with(checker, weights, MOE_Q8_0) &&
+                                                   self_test_with(checker, weights, MOE_F16)
+                                             : self_test_with(checker, weights, kv);
+    if (passed)
+        puts("ok   self-test");
+    return passed;
 }
 
 /* Unlike a model's file, the stand-in cannot be dropped from RAM when other programs need it. */
@@ -251,7 +257,7 @@ int moectl_time_stand_in(const moe_checker *checker, int layers, int *passed)
     printf("Made %d layers of the 35B-A3B's shape, %.0f MiB of noise, in %.1f s\n",
            recipe.shape.layers, (double)model.bytes / MIB, moe_check_clock() - start);
     int failed = 0;
-    ++*(moectl_self_test(checker, &model.weights) ? passed : &failed);
+    ++*(moectl_self_test(checker, &model.weights, MOE_TYPE_COUNT) ? passed : &failed);
     for (placing where = 0; where < PLACEMENTS; where++)
         if (wanted[where])
             ++*(try_placement(checker, &model.weights, where, idle) ? passed : &failed);

@@ -4,8 +4,11 @@
 #include "engine/check/check.h"
 #include "engine/model/weights.h"
 
-/* Runs an engine's self-test with 8-bit KV, prints how it went, and returns whether it passed. */
-bool moectl_self_test(const moe_checker *checker, const moe_weights *weights);
+/*
+ * Runs an engine's self-test, prints how it went, and returns whether it passed. For a `kv` of
+ * MOE_TYPE_COUNT it runs with each type that `auto` may choose.
+ */
+bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, moe_type kv);
 
 /*
  * Times a model of the 35B-A3B's shape in each placement that the checker wants, and prints what it

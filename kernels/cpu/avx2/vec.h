@@ -11,6 +11,7 @@
 #define VEC_PAIRS 4 /* pairs of running sums that fit in the registers beside their operands */
 
 typedef float vec __attribute__((vector_size(32)));
+typedef int32_t ivec __attribute__((vector_size(32)));
 
 #define vec_of _mm256_set1_ps
 #define vec_load _mm256_loadu_ps
@@ -79,6 +80,34 @@ ALWAYS_INLINE vec vec_load_bf16(const void *in)
 ALWAYS_INLINE vec vec_load_int8(const void *in)
 {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(in)));
+}
+
+ALWAYS_INLINE ivec vec_load_uint8(const void *in)
+{
+    return (ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(in));
+}
+
+/* Their values over MOE_E4M3_OVER_HALF. */
+ALWAYS_INLINE vec vec_load_e4m3(const void *in)
+{
+    const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadu_si64(in)), 7);
+    return _mm256_cvtph_ps(shifted & _mm_set1_epi16(~0x4000));
+}
+
+/*
+ * The entries that codes of 2 to 4 bits name in a table of 16, which repeats if they need fewer.
+ * Reads up to two bytes before the codes, and none after them.
+ */
+ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int bits)
+{
+    const ivec shifts = (ivec){0, 1, 2, 3, 4, 5, 6, 7} * bits + (32 - 8 * bits);
+    const __m256i word = _mm256_broadcastd_epi32(_mm_loadu_si32(codes + bits - 4));
+    const __m256i index = _mm256_srlv_epi32(word, (__m256i)shifts);
+    const vec low = _mm256_permutevar8x32_ps(table[0], index);
+    if (bits < 4)
+        return low;
+    return _mm256_blendv_ps(low, _mm256_permutevar8x32_ps(table[1], index),
+                            _mm256_castsi256_ps(_mm256_slli_epi32(index, 28)));
 }
 
 /* Within each 128 bits, transposes four vectors of 32-bit words. */

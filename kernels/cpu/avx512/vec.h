@@ -11,6 +11,7 @@
 #define VEC_PAIRS 8
 
 typedef float vec __attribute__((vector_size(64)));
+typedef int32_t ivec __attribute__((vector_size(64)));
 
 #define vec_of _mm512_set1_ps
 #define vec_load _mm512_loadu_ps
@@ -60,6 +61,28 @@ ALWAYS_INLINE vec vec_load_bf16(const void *in)
 ALWAYS_INLINE vec vec_load_int8(const void *in)
 {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(in)));
+}
+
+ALWAYS_INLINE ivec vec_load_uint8(const void *in)
+{
+    return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(in));
+}
+
+ALWAYS_INLINE vec vec_load_e4m3(const void *in)
+{
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(in)), 7);
+    return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000));
+}
+
+ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int bits)
+{
+    /* The lower lanes have the codes' first 32 bits, and the upper their last. */
+    const ivec lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const ivec shifts = lane * bits - (lane >> 3) * (16 * bits - 32);
+    __m512i words = _mm512_broadcastd_epi32(_mm_loadu_si32(codes));
+    if (bits > 2)
+        words = _mm512_mask_broadcastd_epi32(words, 0xff00, _mm_loadu_si32(codes + 2 * bits - 4));
+    return _mm512_permutexvar_ps(_mm512_srlv_epi32(words, (__m512i)shifts), *table);
 }
 
 /* Eight words of two rows. Inserting from memory spares the one port that shuffles. */

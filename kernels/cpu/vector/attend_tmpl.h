@@ -1,10 +1,10 @@
 /*
  * Online-softmax attention, for any vector width. Each page is widened to floats once for all the
- * queries of a block, so a new KV type needs only its line in widen().
+ * queries of a block, so a new KV type needs only its part in widen_tmpl.h.
  */
 #include <math.h>
 
-#include "kernels/cpu/vector/math.h"
+#include "kernels/cpu/vector/widen_tmpl.h"
 
 #define KEYS MOE_PAGE_TOKENS
 #define FEW_ROWS 16 /* up to here, lanes are better spent on a head's values than on queries */
@@ -15,24 +15,11 @@ static void widen(float *out, const moe_kv_plane *plane, const moe_attend *block
     const uint8_t *in = plane->data + block->pages[page] * plane->page_stride;
     const uint8_t *next =
         plane->data + block->pages[imin(page + 1, block->end_page - 1)] * plane->page_stride;
-    const int count = imin(KEYS, block->visible[block->rows - 1] - page * KEYS) * block->head_size;
+    const int rows = imin(KEYS, block->visible[block->rows - 1] - page * KEYS);
+    const int size = block->head_size;
 
-    if (plane->type == MOE_F16) {
-        for (int i = 0; i < count; i += 32) {
-            __builtin_prefetch(next + 2 * i, 0, 2);
-            unrolled_for (int j = 0; j < 32; j += LANES)
-                vec_store(out + i + j, vec_load_typed(MOE_F16, in, i + j));
-        }
-    } else {
-        const moe_block_q8_0 *blocks = (const moe_block_q8_0 *)in;
-        for (int i = 0; i < count / 32; i++) {
-            __builtin_prefetch(next + i * sizeof(*blocks), 0, 2);
-            const vec factor = vec_of_half(blocks[i].scale);
-            unrolled_for (int j = 0; j < 32; j += LANES)
-                vec_store(out + i * 32 + j, factor * vec_load_int8(blocks[i].q + j));
-        }
-    }
-    memset(out + count, 0, (KEYS * block->head_size - count) * sizeof(float));
+    widen_rows(plane->type, out, in, next, rows, size);
+    memset(out + rows * size, 0, (size_t)(KEYS - rows) * size * sizeof(float));
 }
 
 /* Many rows: queries lie along the lanes, in strips of PAIR, so the softmax is all vertical. */
