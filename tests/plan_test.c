@@ -58,6 +58,30 @@ TEST(settings_are_kept_and_q8_0_buys_their_context)
     assert_contains(err.message, "batch 2 is less than parallel 3");
 }
 
+/* From the model's config: 30 layers of 32 states and 3 taps of 8,192; 10 layers of KV in f16. */
+#define SNAPSHOT_BYTES ((uint64_t)30 * (32 * 128 * 128 + 3 * 8192) * 4)
+#define TOKEN_BYTES ((uint64_t)10 * 2 * 2 * 256 * 2)
+
+TEST(saved_prompts_get_what_is_left_up_to_four_contexts)
+{
+    assert_int_equal(allot_one(RAM_OF_24_GIB, ""), 0);
+    assert_true(plans->quotas.cache_bytes >= 6 * SNAPSHOT_BYTES);
+
+    assert_int_equal(allot_one(256 * GIB, "context 32k"), 0);
+    const uint64_t most = 4 * 32768 * TOKEN_BYTES + 64 * SNAPSHOT_BYTES;
+    assert_in_range(plans->quotas.cache_bytes, most, most + most / 50);
+}
+
+TEST(cache_size_is_kept_and_divided_among_the_engines)
+{
+    assert_int_equal(allot_one(64 * GIB, "cache_size 10g; engines 2"), 0);
+    assert_int_equal(plans->quotas.cache_bytes, 5 * GIB);
+    assert_int_equal(allot_one(64 * GIB, "cache_size 0"), 0);
+    assert_int_equal(plans->quotas.cache_bytes, 0);
+    assert_int_equal(allot_one(RAM_OF_24_GIB, "cache_size 10g"), -1);
+    assert_contains(err.message, "cache_size");
+}
+
 TEST(a_refusal_says_exactly_what_is_short)
 {
     assert_int_equal(allot_one(21 * GIB, ""), -1);
@@ -169,6 +193,8 @@ int main(void)
         cmocka_unit_test(the_35b_fits_24_gib_with_no_settings),
         cmocka_unit_test(every_size_of_memory_fits_or_is_refused),
         cmocka_unit_test(settings_are_kept_and_q8_0_buys_their_context),
+        cmocka_unit_test(saved_prompts_get_what_is_left_up_to_four_contexts),
+        cmocka_unit_test(cache_size_is_kept_and_divided_among_the_engines),
         cmocka_unit_test(a_refusal_says_exactly_what_is_short),
         cmocka_unit_test(locking_leaves_two_gib),
         cmocka_unit_test(models_share_equally_what_settings_leave),

@@ -52,6 +52,26 @@ TEST(each_kv_type_is_read)
     }
 }
 
+TEST(the_directives_of_saved_prompts_are_read)
+{
+    moe_settings *settings = settings_from("cache_size 1.5g; cache_path /var/saved max_size=300m");
+    assert_true(settings->cache_chosen);
+    assert_int_equal(settings->cache_size, 1610612736);
+    assert_string_equal(moe_settings_cache_path(settings), "/var/saved");
+    assert_int_equal(settings->disk_size, 314572800);
+    moe_settings_free(settings);
+
+    settings = settings_from("cache_size auto; cache_path saved");
+    assert_false(settings->cache_chosen);
+    assert_int_equal(settings->disk_size, 17179869184);
+    moe_settings_free(settings);
+
+    settings = settings_from("cache_size 0");
+    assert_true(settings->cache_chosen && !settings->cache_size);
+    assert_null(moe_settings_cache_path(settings));
+    moe_settings_free(settings);
+}
+
 TEST(the_directives_of_cards_are_read)
 {
     moe_settings *settings = settings_from(
@@ -131,6 +151,13 @@ TEST(mistakes_are_named)
         {"devices 0; engines 2", "\"engines 2\" needs a card for each engine"},
         {"kv_cache f16 f16 f16", "at most two"},
         {"kv_cache auto f16", "auto takes no type"},
+        {"cache_size 8192", "\"8192\" is not a size from 1m"},
+        {"cache_size -1g", "\"-1g\" is not a size"},
+        {"cache_path max_size=1g", "the folder comes first"},
+        {"cache_path /a 1g", "\"1g\" is not max_size=SIZE"},
+        {"cache_path /a max_size=", "\"\" is not a size"},
+        {"cache_path /a; cache_size 0", "there are none for \"cache_path\""},
+        {"cache_size 0; cache_path /a", "there are none for \"cache_path\""},
         {"mlock yes", "\"yes\" is not auto, on or off"},
         {"reasoning on budget=0", "\"0\" is not auto or a whole number from 1"},
         {"reasoning on budget=1 budget=2", "twice"},
@@ -177,6 +204,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_directive_is_read),
         cmocka_unit_test(each_kv_type_is_read),
+        cmocka_unit_test(the_directives_of_saved_prompts_are_read),
         cmocka_unit_test(the_directives_of_cards_are_read),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(sampling_comes_from_settings_then_advice_then_neutral),

@@ -107,7 +107,7 @@ static void *work(void *argument)
 {
     moe_archive *archive = argument;
     moe_store *store = &archive->store;
-    pthread_setname_np(pthread_self(), "moe-archive");
+    pthread_setname_np(pthread_self(), "moe archive");
 
     /* A write beyond RLIMIT_FSIZE then fails, and does not end the process. */
     sigset_t too_large;

@@ -88,14 +88,19 @@ DIALECTS: dict[str, Callable[[list[Json]], Json]] = {
 }
 
 
-def prompts_of_bodies(template: str, path: str, bodies: list[Json]) -> list[str]:
-    """With each control token between « and ». A refusal fails."""
+def probed(template: str, path: str, bodies: list[Json]) -> list[Json]:
+    """What tests/probes/prompt.c answers. A refusal fails."""
     jobs = [{"path": path, "body": json.dumps({"enable_thinking": True} | b)} for b in bodies]
     jobs[0]["template"] = template
     answers = [json.loads(line) for line in ask("prompt", [], [json.dumps(job) for job in jobs])]
     for body, answer in zip(bodies, answers, strict=True):
         assert "prompt" in answer, (answer, body)
-    return [answer["prompt"] for answer in answers]
+    return answers
+
+
+def prompts_of_bodies(template: str, path: str, bodies: list[Json]) -> list[str]:
+    """With each control token between « and »."""
+    return [answer["prompt"] for answer in probed(template, path, bodies)]
 
 
 def prompts(template: str, path: str, histories: list[list[Json]]) -> list[str]:

@@ -5,6 +5,7 @@
  *
  * and each line of output is {"prompt": TEXT} or {"error": MESSAGE}. A job without a template keeps
  * the last. So that it can be told from its spelling, a control token is put between « and ».
+ * Beside a prompt, "starts" has the [bytes before it, message, rank] of each of its marks.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,14 +19,19 @@ static void put_prompt(moe_buf *out, const tiny_service *tiny, const moe_exchang
     int count;
     const moe_task *task = moe_exchange_tasks(exchange, &count);
     moe_buf text = {0};
+    const moe_mark *mark = task->marks;
+    moe_buf_puts(out, "{\"starts\":[");
     for (int i = 0; i < task->prompt_count; i++) {
+        for (; mark - task->marks < task->mark_count && mark->at == i; mark++)
+            moe_buf_printf(out, "%s[%zu,%d,%d]", mark == task->marks ? "" : ",", text.size,
+                           mark->message, (int)mark->rank);
         const bool control = tiny->vocab.kinds[task->prompt[i]] == MOE_TOKEN_CONTROL;
         const moe_str piece = moe_token_bytes(tiny->service.tokenizer, task->prompt[i]);
         moe_buf_puts(&text, control ? "«" : "");
         moe_buf_add(&text, piece.data, piece.size);
         moe_buf_puts(&text, control ? "»" : "");
     }
-    moe_put_string(out, "{\"prompt\":", moe_buf_str(&text));
+    moe_put_string(out, "],\"prompt\":", moe_buf_str(&text));
     moe_buf_free(&text);
 }
 
