@@ -132,6 +132,7 @@ double moe_now_ms(void);
 void moe_open_home(moe_engine *engine);
 void moe_close_home(moe_engine *engine);
 moe_digest moe_group_of(const moe_engine *engine, const moe_job *job);
+void moe_check_lasting(moe_engine *engine, const moe_cache *cache);
 void moe_save_prompts(moe_engine *engine, moe_cache *cache); /* at the end; `cache` may be NULL */
 void moe_write_cache_status(char *out, size_t size, const moe_cache_outcome *outcome);
 void moe_log_miss(const moe_client *client); /* if it was one */

@@ -462,7 +462,7 @@ void moe_engine_submit(moe_engine *engine, int socket);
 /* From now on no job is held to its pace, so that the engine can finish. Usage is still told. */
 void moe_engine_lift_paces(moe_engine *engine);
 
-/* From now on it keeps all saved prompts in `cache_file`, in case that it is not let finish. */
+/* From now on it copies saved prompts to `cache_file`, in case that it is not let finish. */
 void moe_engine_spill(moe_engine *engine);
 
 /* Says that a later engine will get `cache_file`, so that stopping need not wait for the disk. */

@@ -100,16 +100,23 @@ moe_digest moe_group_of(const moe_engine *engine, const moe_job *job)
                             strnlen(job->cache_group, sizeof(job->cache_group)));
 }
 
-/* Spilling may evict, so the disk comes first. */
+void moe_check_lasting(moe_engine *engine, const moe_cache *cache)
+{
+    if (cache && engine->host.cache_file && !moe_cache_is_lasting(cache))
+        moe_log(engine, MOE_LOG_WARN,
+                "the RAM of saved prompts will not outlive a reload: its sparse file cannot be "
+                "used, as under any limit on the size of files (ulimit -f)");
+}
+
+/* An heir is kept waiting for the disk only if RAM cannot hold all. */
 void moe_save_prompts(moe_engine *engine, moe_cache *cache)
 {
     if (!cache)
         return;
     moe_cache_tend(cache, moe_now_ms());
-    if (!engine->has_heir)
+    if (!engine->has_heir || !moe_cache_spill(cache))
         moe_cache_flush(cache);
-    if (engine->host.cache_file)
-        moe_cache_spill(cache);
+    moe_cache_bequeath(cache);
 }
 
 void moe_write_cache_status(char *out, size_t size, const moe_cache_outcome *outcome)

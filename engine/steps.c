@@ -155,7 +155,7 @@ static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *er
         moe_publish_work(engine, moe_scheduler_work(scheduler));
         if (worked < 0 && (err->kind != MOE_E_UNAVAILABLE || engine->stopping))
             return;
-        if (cache && engine->spilling && engine->host.cache_file)
+        if (cache && engine->spilling)
             moe_cache_spill(cache);
         moe_publish_cache(engine, cache);
         if (worked)
@@ -199,6 +199,7 @@ void *moe_run_steps(void *argument)
                                       &engine->home, moe_now_ms, &err);
     }
     if (scheduler) {
+        moe_check_lasting(engine, moe_scheduler_cache(scheduler));
         moe_log(engine, MOE_LOG_NOTICE, "ready after %.1f s", (moe_now_ms() - began) / 1e3);
         engine->host.status->state = MOE_STATE_READY;
         moe_notify_host(engine);

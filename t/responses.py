@@ -86,7 +86,9 @@ def streamed(server: Nginx, **body: Any) -> list[Json]:
 def _lasting(response: Json) -> Json:
     """Less what differs from one request to the next."""
     output = [item | {"id": None, "call_id": None} for item in response["output"]]
-    return response | {"id": None, "created_at": None, "timings": None, "output": output}
+    usage = response["usage"] | {"input_tokens_details": None}
+    varying = dict.fromkeys(["id", "created_at", "timings"])
+    return response | varying | {"output": output, "usage": usage}
 
 
 def respond(server: Nginx, **body: Any) -> Json:

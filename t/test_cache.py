@@ -204,6 +204,14 @@ def test_a_turn_after_a_drain_that_was_cut_short(nginx, model, cold):
     check(witness.ask(first.then("more")), cold)
 
 
+def test_a_limit_on_file_size_is_warned_of(nginx, model):
+    server = nginx(caching(model), start=False)
+    server.start(wrapper=["prlimit", f"--fsize={1 << 40}"])
+    server.wait_log(r"\[warn\].*will not outlive a reload")
+    witness = Witness(server)
+    witness.ask(witness.ask(opening("limited")).then("more")).check_frugal()
+
+
 def test_only_the_engine_and_the_master_hold_saved_prompts(warm):
     def holds(pid):
         links = (os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir())
@@ -243,8 +251,8 @@ def test_a_card_resumes_from_its_own_memory_and_from_ram(nginx, emulator, tmp_pa
         body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 0}
         answer = server.once("POST", COMPLETIONS, json=body).json()
         cached = answer["usage"]["prompt_tokens_details"]["cached_tokens"]
-        # The last prompt's own last token may be computed again.
-        assert len(prompt) - cached in ((2, 3) if turn else (len(prompt),))
+        # The first prompt's state, before its last token, serves for the few that follow.
+        assert cached == (39 if turn else 0)
         expected = pytest.approx(complete(cpu, body)["logprobs"]["token_logprobs"], abs=0.01)
         assert answer["choices"][0]["logprobs"]["token_logprobs"] == expected
         prompt = [*prompt, 65, 66]

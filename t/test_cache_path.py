@@ -66,6 +66,17 @@ def test_a_turn_after_a_restart(nginx, standin, kind, how):
     second.check_same_reply(witness.ask(second.messages))
 
 
+@pytest.mark.parametrize("event", ["reload", "restart"])
+def test_a_prompt_too_long_for_ram_goes_to_the_disk_at_once(nginx, standin, event):
+    witness = Witness(nginx(caching(standin(**HYBRID), f"{ON_DISK} cache_size 2m;")))
+    first = witness.ask(opening("too long", 2500))
+    if event == "reload":
+        witness.server.reload()
+    else:
+        restart(witness.server)
+    witness.ask(first.then("more")).check_frugal()
+
+
 def test_a_stop_saves_what_an_earlier_engine_left_in_ram(nginx, standin):
     witness = Witness(nginx(caching(standin(**HYBRID), ON_DISK)))
     first = witness.ask(opening("handed down"))

@@ -64,9 +64,9 @@ def divergence(expected, actual, strays=1):
     return total / len(expected["top_logprobs"])
 
 
-def check_agrees(server, reference):
+def check_agrees(server, reference, **fields):
     expected = complete(reference, GREEDY | {"logprobs": 20})
-    actual = complete(server, GREEDY | {"logprobs": 20})
+    actual = complete(server, GREEDY | {"logprobs": 20} | fields)
     assert actual["logprobs"]["tokens"] == expected["logprobs"]["tokens"]
     assert divergence(expected["logprobs"], actual["logprobs"]) < F32_LIMIT
 
@@ -99,9 +99,9 @@ def test_a_placement_gives_the_cpus_answer(nginx, emulator, workshop, cpu, name,
     at_start = gpu.report().allocations
     launched = [launches(gpu, pid) for pid in engines]
 
-    # Idle engines take turns.
-    for _ in engines:
-        check_agrees(server, cpu(model))
+    # Idle engines take turns at new conversations.
+    for pid in engines:
+        check_agrees(server, cpu(model), prompt_cache_key=str(pid))
 
     assert [cards_used(gpu, pid) for pid in engines] == used
     assert all(launches(gpu, pid) > before for pid, before in zip(engines, launched, strict=True))

@@ -68,7 +68,7 @@ listen unix:@PREFIX@/socket;
 def start(nginx, standin, keys=KEYS, protocol="plain", locations=LOCATIONS):
     config = serving(
         standin(**QUICK),
-        ROOMY,
+        f"{ROOMY} cache_size 0;",  # so that a repeated prompt costs as much again
         http="moe_keys keys;",
         locations=locations,
         workers=4,

@@ -108,10 +108,11 @@ def test_cancel_while_running(server, body, streamed):
     wait_asleep(server.engine_pid())
 
 
-def test_cancel_abandons_a_wide_step(nginx, standin):
+def test_cancel_abandons_a_wide_step_that_would_not_be_saved(nginx, standin):
     """The whole prompt is one step, which would outlast the harness's patience."""
     deep = standin(arch="qwen3", layers=128, quantized=True)
-    server = nginx(serving(deep, "context 17k; batch 16k; parallel 1; kv_cache q8_0; mlock off;"))
+    settings = "context 17k; batch 16k; parallel 1; kv_cache q8_0; mlock off; cache_size 0;"
+    server = nginx(serving(deep, settings))
     brief = {"prompt": [65, 66], "max_tokens": 4, "temperature": 0}
     before = server.http.post(COMPLETIONS, json=brief).json()["choices"]
     with post_raw(server, {"prompt": [65] * 16384, "max_tokens": 1}):

@@ -85,6 +85,7 @@ def test_a_reply(server, prefix, fields, reason):
     assert 0 <= queue <= first_token <= float(logged(server, path)["request_time"]) + 0.02
     assert found == {
         "model": "test",
+        "cache_status": "new",
         "prompt_tokens": str(usage["prompt_tokens"]),
         "cached_tokens": str(usage["prompt_tokens_details"]["cached_tokens"]),
         "completion_tokens": str(usage["completion_tokens"]),

@@ -46,17 +46,22 @@ static void restart(uint64_t cache_bytes, uint64_t max_size)
     start_world(quotas_with(8192, 4, cache_bytes));
 }
 
+static int step_after_disk(void)
+{
+    moe_archive_wait(world.home.archive);
+    return moe_scheduler_step(world.scheduler, &(moe_error){0});
+}
+
 /* As the step thread would, with no time passing. Steps beside a busy archive are not counted. */
 static void settle(void)
 {
     for (int rounds = 0;; rounds++) {
         assert_true(rounds < 10000);
-        moe_archive_wait(world.home.archive);
-        if (moe_scheduler_step(world.scheduler, &(moe_error){0}))
+        if (step_after_disk())
             continue;
         assert_true(moe_scheduler_audit(world.scheduler));
         moe_archive_wait(world.home.archive);
-        if (moe_scheduler_deadline(world.scheduler) > world.now)
+        if (moe_scheduler_deadline(world.scheduler) > fake_clock())
             return;
     }
 }
@@ -138,6 +143,48 @@ TEST(what_ram_has_evicted_comes_back)
     assert_computed(answer(&talk, 100), 80, MOE_CACHE_DISK);
 }
 
+TEST(a_prompt_that_waits_for_room_is_read_once_there_is_some)
+{
+    for (int in_ram = 0; in_ram < 2; in_ram++) {
+        restart(CELLS(8), ROOMY);
+        begin(&talk, 1 + 2 * in_ram, 4000);
+        answer(&talk, 100);
+        moe_cache_flush(cache());
+        if (!in_ram)
+            restart(CELLS(8), ROOMY);
+        begin(&other, 10 + 2 * in_ram, 7500);
+        const client *busy = ask(&other, 100);
+        while (busy->request.computed == 0)
+            step_after_disk();
+        say(&talk, 20, 80);
+        assert_computed(answer(&talk, 100), 80, MOE_CACHE_DISK);
+    }
+}
+
+TEST(many_entries_are_read_between_two_long_steps)
+{
+    restart(CELLS(500), ROOMY);
+    begin(&talk, 1, 100);
+    for (int i = 0; i < 12; i++) {
+        answer(&talk, 40);
+        wait_for_writes();
+        say(&talk, 20 + i, 40);
+    }
+    restart(CELLS(500), ROOMY);
+    world.ms_a_token = 10;
+    begin(&other, 10, 6000);
+    const client *busy = ask(&other, 1);
+    while (busy->request.computed == 0)
+        step_after_disk();
+    const uint64_t before = busy->request.computed;
+    const client *returning = ask(&talk, 1);
+    while (returning->request.cached == 0)
+        step_after_disk();
+    assert_in_range(busy->request.computed - before, 0, world.forward.quotas.batch);
+    settle();
+    assert_computed(returning, 40, MOE_CACHE_DISK);
+}
+
 TEST(pages_are_written_once_and_outdated_snapshots_never)
 {
     const uint64_t page = sizeof(world.forward.pages[0]), snapshot = page + sizeof(uint64_t);
@@ -157,6 +204,23 @@ TEST(pages_are_written_once_and_outdated_snapshots_never)
     wait_for_writes();
     const uint64_t more = (uint64_t)(talk.count - 1) / MOE_PAGE_TOKENS;
     assert_int_equal(moe_cache_count(cache()).written, more * page + 5 * snapshot);
+}
+
+TEST(a_stop_writes_again_what_the_disk_has_lost)
+{
+    restart(CELLS(500), CELLS(40));
+    begin(&talk, 1, 3000);
+    answer(&talk, 100);
+    wait_for_writes();
+    const uint64_t written = moe_cache_count(cache()).written;
+    for (int i = 0; i < 12; i++) {
+        begin(&other, 10 + 2 * i, 100);
+        answer(&other, 100);
+        wait_for_writes();
+    }
+    const uint64_t before = moe_cache_count(cache()).written;
+    moe_cache_flush(cache());
+    assert_true(moe_cache_count(cache()).written - before >= written / 2);
 }
 
 TEST(any_damaged_entry_only_costs_tokens)
@@ -235,7 +299,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_A_FOLDER(a_turn_after_a_crash_or_a_stop_comes_from_the_disk),
         IN_A_FOLDER(what_ram_has_evicted_comes_back),
+        IN_A_FOLDER(a_prompt_that_waits_for_room_is_read_once_there_is_some),
+        IN_A_FOLDER(many_entries_are_read_between_two_long_steps),
         IN_A_FOLDER(pages_are_written_once_and_outdated_snapshots_never),
+        IN_A_FOLDER(a_stop_writes_again_what_the_disk_has_lost),
         IN_A_FOLDER(any_damaged_entry_only_costs_tokens),
         IN_A_FOLDER(little_ram_is_enough_and_a_small_folder_stays_small),
         IN_A_FOLDER(fetches_take_turns_and_survive_a_cancel),

@@ -80,8 +80,11 @@ TEST(cached_results_equal_cold_ones_and_the_books_balance)
             cached += world.clients[i].request.cached;
         evictions += moe_cache_count(cache()).evictions;
         saves += world.forward.saves;
-        if (between(0, 2)) /* otherwise it has crashed */
+        const int ending = between(0, 3); /* or else it has crashed */
+        if (ending == 1)
             moe_cache_spill(cache());
+        if (ending > 1)
+            moe_cache_bequeath(cache());
         assert_true(moe_scheduler_audit(world.scheduler));
         assert_within_size(quotas.cache_bytes);
     }

@@ -100,6 +100,26 @@ TEST(plain_prompts_are_saved_at_their_end_at_intervals_and_where_they_part)
     assert_computed(complete(text->tokens, 7000), 1000, MOE_CACHE_CHANGED);
 }
 
+TEST(a_miss_says_whether_anything_was_like_it)
+{
+    world.stateless = false;
+    start(4096, 1, CELLS(500));
+    chat *talk = opened(0, 1, 300, 100);
+    for (int i = 0; i < 10; i++)
+        say(talk, 20 + i, 40);
+    turn(talk, 10);
+    assert_computed(turn(opened(1, 2, 300, 100), 10), 400, MOE_CACHE_NEW);
+
+    /* With no slot to spare, the start of this message was passed over. */
+    talk->count = talk->marks[6].at;
+    assert_int_equal(complete(talk->tokens, talk->count)->request.outcome.verdict,
+                     MOE_CACHE_CHANGED);
+
+    cut_from(talk, 6);
+    talk->tokens[5] ^= 1;
+    assert_computed(turn(talk, 10), talk->count, MOE_CACHE_CHANGED);
+}
+
 TEST(side_requests_do_not_push_out_a_long_conversation)
 {
     IN_EACH_SETTING (parallel) {
@@ -114,6 +134,41 @@ TEST(side_requests_do_not_push_out_a_long_conversation)
         }
         assert_true(moe_cache_count(cache()).evictions > 50);
     }
+}
+
+TEST(nor_one_whose_replies_come_back_altered)
+{
+    IN_EACH_SETTING (parallel) {
+        start(4096, parallel, CELLS(24));
+        chat *talk = opened(0, 1, 300, 2500);
+        for (int i = 0; i < 6; i++) {
+            turn(talk, 100);
+            talk->tokens[talk->count - 10] ^= 1;
+            say(talk, 20 + i, 50);
+        }
+        for (int side = 0; side < 12; side++)
+            turn(opened(1 + side, 10 + side, 300, 100), 40);
+        assert_computed(turn(talk, 50), 100 + 50, MOE_CACHE_CHANGED);
+    }
+}
+
+TEST(nor_one_whose_messages_were_edited_halfway)
+{
+    world.stateless = false;
+    start(4096, 4, CELLS(24));
+    chat *talk = opened(0, 1, 300, 2000);
+    for (int i = 0; i < 6; i++) {
+        turn(talk, 10);
+        say(talk, 20 + i, 150);
+        turn(talk, 10);
+        cut_from(talk, talk->messages - 1);
+        talk->tokens[talk->count - 50] ^= 1;
+    }
+    turn(talk, 10);
+    for (int side = 0; side < 12; side++)
+        turn(opened(1 + side, 10 + side, 300, 100), 40);
+    say(talk, 30, 50);
+    assert_computed(turn(talk, 50), 50, MOE_CACHE_HIT);
 }
 
 TEST(duplicates_do_not_push_out_a_shorter_conversation)
@@ -183,9 +238,7 @@ TEST(requests_that_arrive_together_compute_their_start_once)
 TEST(requests_that_share_pages_sit_together_in_less_context)
 {
     world.stateless = false;
-    moe_quotas quotas = quotas_with(2048, 4, CELLS(500));
-    quotas.aside_pages *= 2;
-    start_world(quotas);
+    start(2048, 4, CELLS(500));
     for (int i = 0; i < 4; i++)
         ask(opened(i, 1, 1200, 50), 100);
     while (world.clients[3].tokens == 0)
@@ -251,7 +304,7 @@ static void reload(uint64_t cache_bytes)
     moe_quotas quotas = world.forward.quotas;
     quotas.cache_bytes = cache_bytes;
     if (cache())
-        moe_cache_spill(cache());
+        moe_cache_bequeath(cache());
     start_world(quotas);
 }
 
@@ -293,6 +346,23 @@ TEST(a_spill_into_little_ram_keeps_the_longest)
     assert_computed(turn(&chats[0], 50), 50, MOE_CACHE_HIT);
 }
 
+TEST(a_prompt_too_long_for_ram_costs_the_others_nothing)
+{
+    world.stateless = false;
+    for (int running = 0; running < 2; running++) {
+        start(8192, 4, CELLS(50));
+        turn(opened(0, 1, 100, 500), 50);
+        const client *longer = ask(opened(1, 2, 100, 4000), 50);
+        while (longer->tokens < (running ? 1 : 50))
+            step();
+        assert_false(moe_cache_spill(cache()));
+        assert_int_equal(moe_cache_count(cache()).evictions, 0);
+        reload(CELLS(50));
+        say(&chats[0], 20, 50);
+        assert_computed(turn(&chats[0], 50), 50, MOE_CACHE_HIT);
+    }
+}
+
 TEST(another_model_finds_nothing)
 {
     world.stateless = false;
@@ -320,7 +390,10 @@ int main(void)
         cmocka_unit_test(history_resumes_at_the_first_message_that_differs),
         cmocka_unit_test(a_history_that_arrives_whole_is_saved_at_each_message),
         cmocka_unit_test(plain_prompts_are_saved_at_their_end_at_intervals_and_where_they_part),
+        cmocka_unit_test(a_miss_says_whether_anything_was_like_it),
         cmocka_unit_test(side_requests_do_not_push_out_a_long_conversation),
+        cmocka_unit_test(nor_one_whose_replies_come_back_altered),
+        cmocka_unit_test(nor_one_whose_messages_were_edited_halfway),
         cmocka_unit_test(duplicates_do_not_push_out_a_shorter_conversation),
         cmocka_unit_test(an_abandoned_conversation_yields_in_time_and_then_says_so),
         cmocka_unit_test(conversations_that_total_twice_the_context_take_turns_through_ram),
@@ -331,6 +404,7 @@ int main(void)
         cmocka_unit_test(a_retry_goes_on_from_the_cancel),
         cmocka_unit_test(prompts_outlive_a_reload_that_changes_the_size),
         cmocka_unit_test(a_spill_into_little_ram_keeps_the_longest),
+        cmocka_unit_test(a_prompt_too_long_for_ram_costs_the_others_nothing),
         cmocka_unit_test(another_model_finds_nothing),
         cmocka_unit_test(nothing_is_saved_from_a_failed_device),
     };

@@ -45,7 +45,7 @@ void moe_cache_free(moe_cache *cache)
     free(cache);
 }
 
-static void save_snapshots(moe_cache *cache)
+void moe_save_snapshots(moe_cache *cache)
 {
     /* The latest are worth the most, so none is copied only to be evicted by the next. */
     while (cache->unsaved_count > 0) {
@@ -75,9 +75,10 @@ void moe_cache_tend(moe_cache *cache, double now_ms)
 {
     const double passed = isnan(cache->now) ? 0 : now_ms - cache->now;
     cache->now = now_ms;
+    cache->disk.round++;
     moe_age(cache, 0, passed);
     moe_refill_allowance(cache, passed);
-    save_snapshots(cache);
+    moe_save_snapshots(cache);
     moe_store_tidy(cache->pages);
     if (cache->disk.archive)
         tend_disk(cache);
@@ -90,34 +91,6 @@ double moe_cache_deadline(const moe_cache *cache)
     if (!disk->archive || !moe_archive_parcel(disk->archive))
         return INFINITY;
     return disk->fetch || disk->writing || !disk->listed ? cache->now : disk->due;
-}
-
-/* Unlike moe_take_cell(), this leaves other pages their cells. Evicting may take the page too. */
-static bool spill_page(moe_cache *cache, moe_node *page)
-{
-    while (page->parent) {
-        const int32_t cell = moe_vault_take(cache->vault, MOE_PAGE);
-        if (cell != MOE_NOWHERE)
-            return moe_copy_to_cell(cache, page, cell);
-        if (!moe_evict(cache, INFINITY, false))
-            return false;
-    }
-    return true;
-}
-
-void moe_cache_spill(moe_cache *cache)
-{
-    save_snapshots(cache);
-    if (cache->spilled)
-        return;
-    bool has_room = true;
-    MOE_EACH_NODE (node, cache) {
-        if (node->parent && node->cell != MOE_NOWHERE)
-            moe_vault_set_label(cache->vault, moe_kind_of(node), node->cell, &node->label);
-        else if (node->parent && has_room)
-            has_room = spill_page(cache, node);
-    }
-    cache->spilled = true;
 }
 
 moe_cache_figures moe_cache_count(const moe_cache *cache)

@@ -1,7 +1,7 @@
 /*
  * Saved prompts: a tree of whole KV pages, on which hang snapshots of the recurrent states. A page
  * is on a device, in RAM or both; a snapshot is in RAM; either may also be on disk. docs/cache.md
- * has the rules. The step thread alone uses a cache, and only moe_cache_new() allocates.
+ * has the rules. The step thread alone uses a cache, and allocates only at its start and end.
  */
 #ifndef MOE_CACHE_CACHE_H
 #define MOE_CACHE_CACHE_H
@@ -41,8 +41,14 @@ void moe_cache_tend(moe_cache *cache, double now_ms);
 /* When it next has something to do unasked, or INFINITY. */
 double moe_cache_deadline(const moe_cache *cache);
 
-/* Puts all that fits into RAM, from where a later cache can take it. */
-void moe_cache_spill(moe_cache *cache);
+/* Whether a later cache can take over its RAM. */
+bool moe_cache_is_lasting(const moe_cache *cache);
+
+/* Copies pages to RAM for such a cache, and evicts nothing. Returns whether all have fitted. */
+bool moe_cache_spill(moe_cache *cache);
+
+/* The same at its end, when it gives up what is worth least so that the rest fits. */
+void moe_cache_bequeath(moe_cache *cache);
 
 /* Writes what is worth keeping to the disk, and waits for that. */
 void moe_cache_flush(moe_cache *cache);
@@ -78,16 +84,19 @@ moe_match moe_cache_match(const moe_cache *cache, const moe_query *query);
 /* How many of its pages are pinned already. */
 int moe_match_pinned(const moe_cache *cache, const moe_match *match);
 
+/* How many of them lead to this page too, which may be NULL. */
+int moe_match_shared(const moe_match *match, const moe_node *page);
+
 /* One prompt's claim on the disk. Zero it first. */
 typedef struct moe_fetch {
     enum {
         MOE_FETCH_UNASKED,
         MOE_FETCH_WAITING,
         MOE_FETCH_READING,
-        MOE_FETCH_DONE,
     } stage;
-    int failures;
-    bool brought; /* anything */
+    int tries;
+    uint64_t done_in; /* the round in which the last of them succeeded */
+    bool brought;     /* anything */
     moe_query query;
     int target; /* in tokens */
     bool has_snapshot;
@@ -95,10 +104,12 @@ typedef struct moe_fetch {
 
 /*
  * Whether the prompt should wait, because more of it is coming from the disk. If so, ask again
- * after each moe_cache_tend(), or else withdraw the fetch.
+ * after each moe_cache_tend(), or else withdraw the fetch. Ask only when the prompt has room to
+ * run, since what is brought needs that room too.
  */
 bool moe_cache_fetches(moe_cache *cache, moe_fetch *fetch, const moe_query *query);
 void moe_cache_withdraw(moe_cache *cache, moe_fetch *fetch);
+bool moe_cache_is_fetching(const moe_cache *cache);
 
 /* Following a sequence */
 

@@ -3,8 +3,8 @@
 
 #include "engine/cache/tree.h"
 
-/* After a damaged entry it settles for an earlier snapshot, this many times. */
-#define MOST_FAILURES 8
+/* An entry may be damaged, and what was brought may be evicted before its prompt gets a seat. */
+#define MOST_TRIES 8
 
 /* The furthest snapshot on this page that the disk has and the prompt passes; or -1. */
 static int longest_tail(const moe_cache *cache, const moe_digest *page, const int32_t *tokens,
@@ -58,20 +58,24 @@ static bool aim(const moe_cache *cache, moe_fetch *fetch)
 bool moe_cache_fetches(moe_cache *cache, moe_fetch *fetch, const moe_query *query)
 {
     moe_disk *disk = &cache->disk;
-    if (!disk->archive || fetch->stage == MOE_FETCH_DONE || query->count <= MOE_PAGE_TOKENS)
+    if (!disk->archive || query->count <= MOE_PAGE_TOKENS)
         return false;
     if (!disk->listed || fetch->stage == MOE_FETCH_READING ||
         (fetch->stage == MOE_FETCH_WAITING && disk->fetch))
         return true;
     fetch->query = *query;
-    if (!aim(cache, fetch)) {
-        fetch->stage = MOE_FETCH_DONE;
+    fetch->stage = MOE_FETCH_UNASKED;
+    if (fetch->done_in == disk->round || fetch->tries == MOST_TRIES || !aim(cache, fetch))
         return false;
-    }
     fetch->stage = disk->fetch ? MOE_FETCH_WAITING : MOE_FETCH_READING;
     if (!disk->fetch)
         disk->fetch = fetch;
     return true;
+}
+
+bool moe_cache_is_fetching(const moe_cache *cache)
+{
+    return cache->disk.fetch;
 }
 
 void moe_cache_withdraw(moe_cache *cache, moe_fetch *fetch)
@@ -170,6 +174,8 @@ bool moe_continue_fetch(moe_cache *cache, moe_parcel *parcel)
         return true;
     }
     moe_cache_withdraw(cache, fetch);
-    fetch->stage = stuck && ++fetch->failures < MOST_FAILURES ? MOE_FETCH_UNASKED : MOE_FETCH_DONE;
+    fetch->stage = MOE_FETCH_UNASKED;
+    fetch->tries++;
+    fetch->done_in = stuck ? 0 : disk->round;
     return false;
 }

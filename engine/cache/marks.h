@@ -14,7 +14,7 @@ typedef enum {
     MOE_RANK_ANSWER,   /* after that question: from here the next one may drop the reasoning */
     MOE_RANK_END,      /* where a reply, or a cancelled request, stopped */
     MOE_RANK_PROMPT,   /* the end of the prompt's last message */
-    MOE_RANK_TRUNK,    /* the end of the tools and system text, or where prompts have parted */
+    MOE_RANK_TRUNK,    /* the end of the tools and system text, or where openings have parted */
     MOE_RANKS,
 } moe_rank;
 
@@ -42,6 +42,7 @@ typedef struct moe_itinerary {
     moe_query query;
     int branches[MOE_MAX_BRANCHES];
     int branch_count;
+    int changed; /* the start of a later message that differs from what was saved, or 0 */
 } moe_itinerary;
 
 /* The last place from which the same prompt could be resumed. */
@@ -49,6 +50,12 @@ int moe_prompt_end(const moe_query *query);
 
 /* The mark of the message that a token is in, or NULL if the prompt has none. */
 const moe_mark *moe_mark_of(const moe_query *query, int token);
+
+/* Whether the prompt holds an earlier reply. */
+bool moe_has_history(const moe_query *query);
+
+/* Of the place where it leaves all that is saved. */
+void moe_note_parting(moe_itinerary *itinerary, int at);
 
 /* Returns false if there is no room for another. */
 bool moe_add_branch(moe_itinerary *itinerary, int at);

@@ -69,7 +69,10 @@ static moe_cache_verdict judge(const moe_cache *cache, const moe_node *last, con
     /* Others may have gone on from the same reply; that is no change. */
     const bool follows_reply = match->snapshot && match->snapshot->label.rank == MOE_RANK_END &&
                                moe_serves_for(match->tokens, match->common);
-    if (parts && !follows_reply && match->common < moe_prompt_end(query))
+    const bool is_related = match->common >= MOE_PAGE_TOKENS || moe_has_history(query);
+    const bool goes_back = match->common - match->tokens > 2 * MOE_SAVE_SPACING;
+    if (goes_back ||
+        (parts && is_related && !follows_reply && match->common < moe_prompt_end(query)))
         return MOE_CACHE_CHANGED;
     return match->tokens ? MOE_CACHE_HIT : MOE_CACHE_NEW;
 }
@@ -96,4 +99,18 @@ int moe_match_pinned(const moe_cache *cache, const moe_match *match)
     for (const moe_node *page = match->page; page && page != &cache->root; page = page->parent)
         pinned += page->unit != MOE_NOWHERE && !moe_store_unpinned(cache->pages, &page->unit, 1);
     return pinned;
+}
+
+int moe_match_shared(const moe_match *match, const moe_node *page)
+{
+    const moe_node *own = match->page;
+    if (!own || !page)
+        return 0;
+    while (own != page) {
+        if (own->label.depth > page->label.depth)
+            own = own->parent;
+        else
+            page = page->parent;
+    }
+    return own->label.depth;
 }

@@ -176,6 +176,8 @@ void moe_cache_flush(moe_cache *cache)
     moe_cache_withdraw(cache, disk->fetch);
     disk->allowance = (double)disk->size / 2;
     disk->due = -INFINITY;
+    MOE_EACH_NODE (node, cache) /* a write may have failed, or the disk dropped it since */
+        node->past_writing = false;
     do {
         moe_parcel *parcel = moe_archive_wait(disk->archive);
         moe_finish_write(cache);

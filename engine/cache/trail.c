@@ -55,8 +55,10 @@ void moe_trail_enter(moe_cache *cache, moe_trail *trail, const moe_query *query,
                      const moe_match *match, int32_t *pages)
 {
     *trail = (moe_trail){.itinerary.query = *query, .saved = match->tokens};
-    if (match->common < query->count && !moe_serves_for(match->tokens, match->common))
-        moe_add_branch(&trail->itinerary, match->common);
+    /* What follows the end of a prompt was sampled, and no other request will have that. */
+    const bool in_reply = match->snapshot && match->snapshot->label.rank == MOE_RANK_PROMPT;
+    if (match->common < query->count && !moe_serves_for(match->tokens, match->common) && !in_reply)
+        moe_note_parting(&trail->itinerary, match->common);
     move_tip(trail, match->page);
     const int start = trail->pages * MOE_PAGE_TOKENS;
     visit(cache, trail, query->tokens + start, match->tokens - start);

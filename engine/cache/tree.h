@@ -26,6 +26,7 @@ struct moe_node {
 
     double due;        /* when a snapshot may go to the disk */
     bool past_writing; /* it has had its turn at the disk */
+    bool chosen;       /* of spill.c */
 };
 
 /* Of fetch.c and persist.c. */
@@ -33,6 +34,7 @@ typedef struct moe_disk {
     moe_archive *archive;
     uint64_t size, written;
     bool listed;
+    uint64_t round; /* counts moe_cache_tend() */
 
     moe_fetch *fetch;
     bool reading;      /* for that fetch */
@@ -139,6 +141,11 @@ void moe_stamp(moe_cache *cache, moe_node *node, uint64_t visit);
 
 /* Whether a page with this key, or a snapshot on one, was evicted. */
 bool moe_was_evicted(const moe_cache *cache, const moe_digest *page, moe_cell_kind kind);
+
+/* cache.c */
+
+/* Gives each unsaved snapshot a cell, or evicts it. */
+void moe_save_snapshots(moe_cache *cache);
 
 /* evict.c */
 

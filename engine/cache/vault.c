@@ -175,6 +175,11 @@ void moe_vault_close(moe_vault *vault)
     free(vault);
 }
 
+bool moe_vault_is_lasting(const moe_vault *vault)
+{
+    return vault->file >= 0;
+}
+
 int moe_vault_cells_used(const moe_vault *vault, moe_cell_kind kind)
 {
     return vault->racks[kind].count - vault->racks[kind].free_count;

@@ -49,6 +49,7 @@ void moe_vault_close(moe_vault *vault);
 /* Gives back the memory of a file that no vault will use. */
 void moe_vault_discard(int file);
 
+bool moe_vault_is_lasting(const moe_vault *vault); /* it has the file */
 uint64_t moe_vault_used(const moe_vault *vault);
 int moe_vault_cells_used(const moe_vault *vault, moe_cell_kind kind);
 

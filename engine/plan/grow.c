@@ -183,10 +183,10 @@ static void grow_on_cpu(const growth *g)
 {
     grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
+    grow_context(g, NEEDED_CONTEXT);
     grow_cache(g, least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
     attempt(g, set_f16_context,
             most(g->plan->quotas.context, least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
-    grow_context(g, NEEDED_CONTEXT);
     grow_cache(g, moe_longest_context(g->plan), 2 * USUAL_SNAPSHOTS, 2);
     grow_context(g, MOE_MAX_CONTEXT);
 }
@@ -228,7 +228,7 @@ static void grow_aside(const growth *g)
     grow_cache(g, quotas->context, 2 * USUAL_SNAPSHOTS, 1);
     grow(g, set_aside_pages, quotas->aside_pages, moe_pages_for(quotas->context), 1);
     grow(g, set_aside_states, quotas->aside_states, most(quotas->parallel, AUTO_PARALLEL), 1);
-    grow_cache(g, (int64_t)CACHED_CONTEXTS * quotas->context, CACHED_SNAPSHOTS, 1);
+    grow_cache(g, (int64_t)CACHED_CONTEXTS * quotas->context, CACHED_SNAPSHOTS, 2);
 }
 
 void moe_grow(const moe_draft *draft)

@@ -65,16 +65,28 @@ static bool find_leader(const moe_scheduler *scheduler, moe_request *request,
 bool moe_awaits_prompt(moe_scheduler *scheduler, moe_request *request, bool stuck, moe_match *match)
 {
     moe_cache *cache = scheduler->roster.cache;
-    const moe_query query = moe_query_of(request, &request->tasks[request->next_task]);
+    const moe_task *task = &request->tasks[request->next_task];
+    const moe_query query = moe_query_of(request, task);
     if (!cache)
         return false;
-    if (moe_cache_fetches(cache, &request->entry.fetch, &query) ||
-        still_follows(scheduler, request, stuck))
+    if (still_follows(scheduler, request, stuck))
         return true;
     *match = moe_cache_match(cache, &query);
-    if (request->entry.fetch.brought && match->tokens > 0)
+    if (moe_roster_has_room(&scheduler->roster, task, match) &&
+        moe_cache_fetches(cache, &request->entry.fetch, &query))
+        return true;
+    if (request->entry.fetch.brought && match->verdict == MOE_CACHE_HIT)
         match->verdict = MOE_CACHE_DISK;
     return find_leader(scheduler, request, &query, match->tokens, stuck);
+}
+
+/* An entry can be taken in only between steps, and a long conversation has hundreds. */
+bool moe_yields_to_disk(moe_scheduler *scheduler)
+{
+    const moe_cache *cache = scheduler->roster.cache;
+    scheduler->yielding =
+        cache && moe_cache_is_fetching(cache) && scheduler->clock() < scheduler->yields_till;
+    return scheduler->yielding;
 }
 
 void moe_note_outcome(moe_request *request, const moe_match *match)

@@ -167,27 +167,82 @@ static verdict may_take(const moe_roster *roster, const moe_sequence *sequence,
     return leads ? GRANTED_IN_FRONT : REFUSED;
 }
 
-static verdict may_enter(const moe_roster *roster, const moe_task *task, moe_standing standing)
+/* Whether its pages are the tree's, and count among the others' whichever sequence has them too. */
+static bool may_lend(const moe_roster *roster, const moe_sequence *other, const moe_request *to)
+{
+    return other->admission != TAILQ_FIRST(&roster->live)->admission && other->trail.restored &&
+           moe_digests_equal(&other->request->group, &to->group);
+}
+
+/* The pages of a prompt that the others hold already. */
+static int pages_lent(const moe_roster *roster, const moe_request *request, const moe_task *task)
+{
+    const moe_query query = moe_query_of(request, task);
+    moe_match match = {0};
+    int lent = 0;
+    const moe_sequence *other = TAILQ_FIRST(&roster->live);
+    for (; other; other = TAILQ_NEXT(other, link)) {
+        if (!may_lend(roster, other, request))
+            continue;
+        if (match.verdict == MOE_CACHE_OFF)
+            match = moe_cache_match(roster->cache, &query);
+        lent = most(lent, moe_match_shared(&match, other->trail.tip));
+    }
+    return lent;
+}
+
+/* At least as many, and quicker to tell for each request of a long queue. */
+static int pages_alike(const moe_roster *roster, const moe_request *request, const moe_task *task)
+{
+    int tokens = 0;
+    const moe_sequence *other = TAILQ_FIRST(&roster->live);
+    for (; other; other = TAILQ_NEXT(other, link)) {
+        const int theirs = other->task->prompt_count, own = task->prompt_count - 1;
+        if (!may_lend(roster, other, request))
+            continue;
+        const int common =
+            moe_common_tokens(other->task->prompt, task->prompt, theirs < own ? theirs : own);
+        tokens = most(tokens, common == theirs ? own : common);
+    }
+    return tokens / MOE_PAGE_TOKENS;
+}
+
+static verdict may_enter(const moe_roster *roster, const moe_request *request, const moe_task *task,
+                         moe_standing standing)
 {
     const int kept = standing.states > 0 ? roster->quotas.guest_states : 0;
     if (roster->spare_count < task->choices + kept)
         return REFUSED;
-    return may_take(roster, NULL, standing, moe_pages_for(task->prompt_count), 1);
+    const int pages = moe_pages_for(task->prompt_count);
+    const verdict answer = may_take(roster, NULL, standing, pages, 1);
+    if (answer != REFUSED ||
+        may_take(roster, NULL, standing, pages - pages_alike(roster, request, task), 1) == REFUSED)
+        return answer;
+    return may_take(roster, NULL, standing, pages - pages_lent(roster, request, task), 1);
 }
 
-bool moe_roster_has_memory(const moe_roster *roster, const moe_task *task, moe_standing standing)
+bool moe_roster_has_memory(const moe_roster *roster, const moe_request *request,
+                           moe_standing standing)
 {
-    return may_enter(roster, task, standing) != REFUSED;
+    return may_enter(roster, request, &request->tasks[request->next_task], standing) != REFUSED;
 }
 
-moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_task *task, moe_standing standing)
+moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_request *request,
+                             moe_standing standing)
 {
+    const moe_task *task = &request->tasks[request->next_task];
     const bool lacks_room = moe_store_room(roster->pages) < moe_pages_for(task->prompt_count);
     if (moe_store_room(roster->states) < 1 || (lacks_room && !roster->cache))
         return MOE_NO_ROOM;
-    if (moe_roster_has_memory(roster, task, standing))
+    if (moe_roster_has_memory(roster, request, standing))
         return MOE_FITS;
     return lacks_room ? MOE_NO_ROOM : MOE_NO_MEMORY;
+}
+
+bool moe_roster_has_room(const moe_roster *roster, const moe_task *task, const moe_match *match)
+{
+    const int lacking = moe_pages_for(task->prompt_count) - moe_store_room(roster->pages);
+    return lacking <= 0 || lacking <= moe_match_pinned(roster->cache, match);
 }
 
 bool moe_roster_is_guest(const moe_roster *roster, const moe_task *task, moe_standing standing)
@@ -269,11 +324,9 @@ moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_tas
                          const moe_match *match, moe_standing standing, moe_sequence **first)
 {
     const int pages = moe_pages_for(task->prompt_count);
-    const int room = moe_store_room(roster->pages);
-    if (moe_store_room(roster->states) < 1 ||
-        (room < pages && room < pages - moe_match_pinned(roster->cache, match)))
+    if (moe_store_room(roster->states) < 1 || !moe_roster_has_room(roster, task, match))
         return MOE_NO_ROOM;
-    const verdict answer = may_enter(roster, task, standing);
+    const verdict answer = may_enter(roster, request, task, standing);
     if (answer == REFUSED)
         return MOE_NO_MEMORY;
 

@@ -81,11 +81,16 @@ typedef struct moe_standing {
 
 bool moe_roster_is_guest(const moe_roster *roster, const moe_task *task, moe_standing standing);
 
-/* Whether a task could be admitted if nothing were seated. */
-bool moe_roster_has_memory(const moe_roster *roster, const moe_task *task, moe_standing standing);
+/* Whether a request's next task could be admitted if nothing were seated. */
+bool moe_roster_has_memory(const moe_roster *roster, const moe_request *request,
+                           moe_standing standing);
 
 /* Whether it could be admitted now if all its pages were those of seated sequences. */
-moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_task *task, moe_standing standing);
+moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_request *request,
+                             moe_standing standing);
+
+/* Whether its pages fit beside those of the seated sequences. */
+bool moe_roster_has_room(const moe_roster *roster, const moe_task *task, const moe_match *match);
 
 /* The larger of the parts that these are of all pages and of all states. */
 double moe_roster_part(const moe_roster *roster, int pages, int states);

@@ -174,8 +174,10 @@ static double end_of_patience(const moe_scheduler *scheduler)
 double moe_scheduler_deadline(const moe_scheduler *scheduler)
 {
     const moe_cache *cache = scheduler->roster.cache;
-    return fmin(fmin(end_of_patience(scheduler), scheduler->paced_till),
-                cache ? moe_cache_deadline(cache) : INFINITY);
+    const double own = scheduler->yielding
+                           ? scheduler->yields_till
+                           : fmin(end_of_patience(scheduler), scheduler->paced_till);
+    return fmin(own, cache ? moe_cache_deadline(cache) : INFINITY);
 }
 
 static bool remove_obstacle(moe_scheduler *scheduler)
@@ -322,10 +324,12 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
     scheduler->work = (moe_work){0};
     if (scheduler->roster.cache)
         moe_cache_tend(scheduler->roster.cache, scheduler->clock());
+    if (moe_yields_to_disk(scheduler))
+        return 0;
     moe_choose_sequences(scheduler, scheduler->clock());
     if (remove_obstacle(scheduler))
         return 1;
-    if (scheduler->seat_count == 0)
+    if (scheduler->seat_count == 0 || moe_yields_to_disk(scheduler))
         return 0;
 
     moe_share_batch(scheduler);
@@ -336,6 +340,7 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
     const double now = scheduler->clock();
     count_work(scheduler, now - began);
     moe_measure_step(scheduler, scheduler->work.prompt_tokens, now - began);
+    scheduler->yields_till = scheduler->work.prompt_tokens > 0 ? now + (now - began) : now;
     deliver(scheduler, now);
     return 1;
 }

@@ -232,8 +232,7 @@ static moe_fit fit_of(const seating *s, const moe_party *party, const moe_reques
     const moe_roster *roster = &s->scheduler->roster;
     if (request->entry.no_room_at == 1 + moe_store_room(roster->pages))
         return MOE_NO_ROOM;
-    return moe_roster_may_admit(roster, &request->tasks[request->next_task],
-                                standing_of(party, NULL));
+    return moe_roster_may_admit(roster, request, standing_of(party, NULL));
 }
 
 typedef enum {
@@ -313,7 +312,7 @@ static bool lacks_memory(const seating *s, const moe_party *party)
         return party->turn.lacks_memory;
     const moe_task *task = &request->tasks[request->next_task];
     return must_wait(s, party, task) ||
-           !moe_roster_has_memory(&s->scheduler->roster, task, standing_of(party, NULL));
+           !moe_roster_has_memory(&s->scheduler->roster, request, standing_of(party, NULL));
 }
 
 static void write_claims(const seating *s)

@@ -46,6 +46,9 @@ struct moe_scheduler {
     moe_save *saves; /* [parallel]: those of them that are inside a chunk */
     int stop_count, save_count;
 
+    double yields_till; /* the disk may hold up the next step for as long as prompts held up this */
+    bool yielding;
+
     double narrow;     /* prompt tokens that a step beside replies may take, as last measured */
     moe_chunk *chunks; /* [parallel] */
     int32_t *places;   /* [parallel][pages of the context] */
@@ -77,6 +80,9 @@ void moe_share_batch(moe_scheduler *scheduler);
  */
 bool moe_awaits_prompt(moe_scheduler *scheduler, moe_request *request, bool stuck,
                        moe_match *match);
+
+/* Whether the next step should wait, as a prompt is being read from the disk. */
+bool moe_yields_to_disk(moe_scheduler *scheduler);
 
 /* For the task that has just been admitted. */
 void moe_note_outcome(moe_request *request, const moe_match *match);

@@ -77,7 +77,8 @@ def test_the_35b_on_a_6_gb_card(model):
     assert 256 * MIB <= card["bytes"] - parts < 258 * MIB
     left_in_ram = bytes_of_35b(bool) - dense - card["expert_bytes"]
     assert found["ram_weight_bytes"] == pytest.approx(left_in_ram, abs=MIB)
-    assert left_in_ram < found["ram_bytes"] < 24 * GIB
+    assert left_in_ram < found["ram_bytes"] - found["cache_bytes"] < 24 * GIB
+    assert 2 * card["kv_bytes"] < found["cache_bytes"] and found["ram_bytes"] < 26 * GIB
 
 
 @pytest.mark.parametrize("shape", ["35b-a3b", "coder-30b-a3b", "27b"])
