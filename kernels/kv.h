@@ -1,4 +1,4 @@
-/* The types of the KV cache, and the rotation that the packed ones are stored in. */
+/* The types of the KV cache, and the rotation that most are stored in. */
 #ifndef MOE_KERNELS_KV_H
 #define MOE_KERNELS_KV_H
 
@@ -17,8 +17,8 @@ static inline moe_type moe_kv_values_for(moe_type keys)
 }
 
 /*
- * A fixed rotation of one head, which spreads outliers evenly. Packed keys meet rotated queries,
- * and a weighted sum of packed values is rotated back once.
+ * A fixed rotation of one head, which spreads outliers evenly. Rotated keys meet rotated queries,
+ * and a weighted sum of rotated values is rotated back once.
  */
 void moe_kv_rotate(float *head, int size);
 void moe_kv_rotate_back(float *head, int size);

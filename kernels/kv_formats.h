@@ -63,6 +63,12 @@ MOE_KV_RULE int moe_kv_chunk_offset(moe_type type, int chunk)
 
 /* Rotation */
 
+/* Values are rotated only if packed: in Q8_0 they lose too little to be worth rotating back. */
+MOE_KV_RULE bool moe_kv_rotates_keys(moe_type type)
+{
+    return type != MOE_F16;
+}
+
 /*
  * A round flips signs and takes a Walsh-Hadamard transform, of as many values as the largest power
  * of two in the head. If that leaves some out, three rounds take the first, the last and the first.

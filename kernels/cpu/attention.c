@@ -46,12 +46,12 @@ static void norm_and_turn(const attention_job *job, float *head, const float *ga
     }
 }
 
-static void store(moe_kv_plane plane, int page, int row, const float *in, int size)
+static void store(moe_kv_plane plane, int page, int row, const float *in, int size, bool rotates)
 {
     const uint8_t *to =
         plane.data + page * plane.page_stride + row * moe_row_bytes(plane.type, size);
     float rotated[MOE_MAX_HEAD];
-    if (moe_kv_is_packed(plane.type)) {
+    if (rotates) {
         moe_kv_rotate(memcpy(rotated, in, size * sizeof(float)), size);
         in = rotated;
     }
@@ -69,7 +69,7 @@ static void prepare_token(const void *argument, int token, int thread)
         float *query = query_of(layer, token, head);
         norm_and_turn(job, query, layer->query_gain, token);
         job->cpu->dsp.scale(query, query, 1 / sqrtf((float)size), NULL, size);
-        if (moe_kv_is_packed(layer->key_type))
+        if (moe_kv_rotates_keys(layer->key_type))
             moe_kv_rotate(query, size);
     }
 
@@ -82,9 +82,9 @@ static void prepare_token(const void *argument, int token, int thread)
         const size_t at = ((size_t)token * layer->kv_heads + head) * size;
         norm_and_turn(job, layer->keys + at, layer->key_gain, token);
         store(plane_of(layer, layer->key_type, layer->key_pages, head), page, row, layer->keys + at,
-              size);
+              size, moe_kv_rotates_keys(layer->key_type));
         store(plane_of(layer, layer->value_type, layer->value_pages, head), page, row,
-              layer->values + at, size);
+              layer->values + at, size, moe_kv_is_packed(layer->value_type));
     }
 }
 

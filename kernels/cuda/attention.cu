@@ -41,10 +41,12 @@ static __device__ float norm_and_turn(const moe_attention &layer, float value, c
 static __device__ void prepare_query(const moe_attention &layer, int token, int head)
 {
     float *query = query_at(layer, token, head);
-    const float value = norm_and_turn(layer, query[threadIdx.x], layer.query_gain, token) *
-                        (LOG2_E * rsqrtf((float)layer.head_size));
+    float value = norm_and_turn(layer, query[threadIdx.x], layer.query_gain, token) *
+                  (LOG2_E * rsqrtf((float)layer.head_size));
+    if (moe_kv_rotates_keys(layer.key_type))
+        value = rotate_head(value);
     if (layer.key_type != MOE_Q8_0) {
-        query[threadIdx.x] = moe_kv_is_packed(layer.key_type) ? rotate_head(value) : value;
+        query[threadIdx.x] = value;
         return;
     }
     whole_query *chunk = (whole_query *)(query + warp_index() * CHUNK);
@@ -71,8 +73,9 @@ static __global__ void __launch_bounds__(MOE_MAX_HEAD) attention_prepare_kernel(
     };
     uint8_t *key_row = row(layer.key_type, layer.key_pages);
     uint8_t *value_row = row(layer.value_type, layer.value_pages);
-    store_head(layer.key_type, key_row, norm_and_turn(layer, key, layer.key_gain, token));
-    store_head(layer.value_type, value_row, value);
+    store_head(layer.key_type, key_row, norm_and_turn(layer, key, layer.key_gain, token),
+               moe_kv_rotates_keys(layer.key_type));
+    store_head(layer.value_type, value_row, value, moe_kv_is_packed(layer.value_type));
 }
 
 /* A warp for each chunk of each query. Each quarter of it takes every fourth split. */

@@ -153,10 +153,10 @@ __device__ inline void store_levels(moe_type type, uint8_t *row, uint8_t *chunk,
         store_scale(row, sqrtf(squares / head_dot(level, level)), !threadIdx.x);
 }
 
-__device__ inline void store_head(moe_type type, uint8_t *row, float value)
+__device__ inline void store_head(moe_type type, uint8_t *row, float value, bool rotates)
 {
     uint8_t *chunk = row + moe_kv_chunk_offset(type, warp_index());
-    if (moe_kv_is_packed(type))
+    if (rotates)
         value = rotate_head(value);
 
     if (type == MOE_F16)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+KEYS, VALUES = range(2)
 PACKED = ["Q4_0", "FP8", "TBQ4", "TBQ3", "TBQP3"]
 BITS = {"TBQ4": 4, "TBQ3": 3, "TBQP3": 2}
 DEVIATIONS = {"TBQ4": 46.5, "TBQ3": 57, "TBQP3": 64}
@@ -125,11 +126,16 @@ def dequantize(kind: str, rows: Array) -> Array:
     return heads
 
 
-def encode(kind: str, heads: Array) -> Array:
+def is_rotated(kind: str, plane: int) -> bool:
+    return kind != "F16" if plane == KEYS else kind in PACKED
+
+
+def encode(kind: str, plane: int, heads: Array) -> Array:
     """As a page holds them."""
-    return quantize(kind, heads @ rotation(heads.shape[-1]).T if kind in PACKED else heads)
+    rotated = heads @ rotation(heads.shape[-1]).T if is_rotated(kind, plane) else heads
+    return quantize(kind, rotated)
 
 
-def decode(kind: str, rows: Array) -> Array:
+def decode(kind: str, plane: int, rows: Array) -> Array:
     heads = dequantize(kind, rows)
-    return heads @ rotation(heads.shape[-1]) if kind in PACKED else heads
+    return heads @ rotation(heads.shape[-1]) if is_rotated(kind, plane) else heads

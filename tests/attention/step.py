@@ -60,7 +60,8 @@ class Step:
         ends = np.cumsum([-(-sum(run) // PAGE) for run in runs])
         self.page_lists = np.split(random.permutation(ends[-1] + spare), ends)[:-1]
         self.pages = [
-            encode(kind, normal(ends[-1] + spare, shape.kv_heads, PAGE)) for kind in kinds
+            encode(kind, plane, normal(ends[-1] + spare, shape.kv_heads, PAGE))
+            for plane, kind in enumerate(kinds)
         ]
         self.stale = np.ones((ends[-1] + spare, PAGE), bool)
         for index, (_, past) in enumerate(runs):
@@ -139,8 +140,8 @@ class Step:
         for index, (count, past) in enumerate(self.runs):
             page, row = self.places(index, 0, past + count)
             keys, values = (
-                decode(kind, plane[page, :, row]).swapaxes(0, 1)
-                for kind, plane in zip(self.kinds, pages, strict=True)
+                decode(kind, plane, pages[plane][page, :, row]).swapaxes(0, 1)
+                for plane, kind in enumerate(self.kinds)
             )
             for token in range(count):
                 seen = past + token + 1

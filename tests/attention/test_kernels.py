@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
-from tests.attention.formats import decode, encode
+from tests.attention.formats import KEYS, VALUES, dequantize, encode, is_rotated, rotation
 from tests.attention.step import PAGE, Shape, Step
 from tests.emulator.fixtures import Maker
 from tests.emulator.harness import ARCHS, Emulator
@@ -45,12 +45,14 @@ def assert_right(step: Step, gpu: Emulator, tolerance: float | None = None) -> N
     answer = step.on(gpu)
     page, row = step.new_places()
     keys = step.prepared(step.keys, step.gains[1])
-    stored = decode(step.kinds[0], answer.pages[0][page, :, row])
+    if is_rotated(step.kinds[0], KEYS):
+        keys = keys @ rotation(step.shape.size).T
+    stored = dequantize(step.kinds[0], answer.pages[0][page, :, row])
     half_a_step = 2**-11 + (1 / 254 if step.kinds[0] == "Q8_0" else 1e-6)
     assert (np.abs(stored - keys).max(-1) <= half_a_step * np.abs(keys).max(-1)).all()
 
     step.pages[0][page, :, row] = answer.pages[0][page, :, row]
-    step.pages[1][page, :, row] = encode(step.kinds[1], step.values)
+    step.pages[1][page, :, row] = encode(step.kinds[1], VALUES, step.values)
     assert all(map(np.array_equal, answer.pages, step.pages))
 
     assert step.error(answer) < (tolerance or TOLERANCES[step.kinds[0]])

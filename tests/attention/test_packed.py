@@ -31,8 +31,8 @@ def assert_right(step, answer, tolerance=None):
     """Floats may round a tie otherwise than doubles, so a few stored bytes may differ."""
     page, row = step.new_places()
     new = step.prepared(step.keys, step.gains[1]), step.values
-    for kind, heads, before, after in zip(step.kinds, new, step.pages, answer.pages, strict=True):
-        assert (after[page, :, row] != encode(kind, heads)).mean() < 0.002
+    for plane, (before, after) in enumerate(zip(step.pages, answer.pages, strict=True)):
+        assert (after[page, :, row] != encode(step.kinds[plane], plane, new[plane])).mean() < 0.002
         expected = before.copy()
         expected[page, :, row] = after[page, :, row]
         assert np.array_equal(after, expected)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
-from tests.attention.formats import encode
+from tests.attention.formats import KEYS, encode
 from tests.attention.step import Shape, Step
 from tests.attention.test_kernels import KINDS, Q8_0, assert_right
 from tests.cuda.running import CARDS, launched
@@ -62,7 +62,7 @@ def test_weights_too_small_for_f16_still_count(emulator: Maker) -> None:
     step = Step(Shape(1, 1, 128, 0, normed=False), KINDS[0], [(33, 1)])
     first = step.page_lists[0][0], 0, 0
     step.queries[:], step.keys[:] = 1, 0
-    step.pages[0][first] = encode("F16", np.full(128, 26 * np.log(2) / np.sqrt(128)))
+    step.pages[0][first] = encode("F16", KEYS, np.full(128, 26 * np.log(2) / np.sqrt(128)))
     step.pages[1][first] = 0
     answer = step.on(card(emulator))
     expected = step.expected(answer.pages)
