@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from t.cache import SLACK
 from t.harness import read_proc, serving
 from tests.agreement.reference import Reference, log_softmax
 from tests.models.gguf_file import write_file
@@ -24,14 +25,13 @@ pytestmark = pytest.mark.slow
 G = SHAPES["narrow"]
 VOCABULARY = make_vocabulary(G.vocab)
 PROMPTER = Prompter(CHATML, VOCABULARY)
-CONTEXT, REPLY, MESSAGES = int(os.environ.get("XX", 262_144)), 64, 255
+CONTEXT, REPLY, MESSAGES = 262_144, 64, 255
 KV_BYTES = CONTEXT * 2 * G.kv_heads * G.head_size * 2
 PREFILL_SECONDS = 1800
 
 # Attention that is spread evenly over so many tokens adds nothing, right or wrong.
 SHARPNESS = 6
-# Of a mean error in log-probabilities. An angle of RoPE in 32 bits is off by up to 0.01 here.
-TOLERANCE = 0.01
+TOLERANCE = 0.001  # of a mean error in log-probabilities
 
 
 @dataclass
@@ -113,7 +113,7 @@ def run(module_nginx, tmp_path_factory, weights):
         server, [*messages, message("assistant", "ok"), message("user", "go on")], max_tokens=16
     )
     taken = status_bytes(engine, "VmHWM") + unmapped_shared_bytes(engine) - code
-    print("XX", plan, taken, code, read_proc(engine, "stat"))
+    print(f"planned {plan['ram_bytes']} bytes, and took {taken}")
     return Run(first, second, plan["ram_bytes"], taken)
 
 
@@ -121,7 +121,7 @@ def error(weights, turn, prompt):
     tokens = np.array([prompt + turn.reply[:-1]])
     rows = log_softmax(Reference(G, weights, tokens, last=len(turn.reply)).logits[0])
     found = np.abs(rows[np.arange(len(rows)), turn.reply] - turn.logprobs).mean()
-    print("XX", found)
+    print(f"the mean error is {found}")
     return found
 
 
@@ -137,9 +137,8 @@ def test_the_engine_stays_within_its_plan(run):
 
 def test_the_next_turn_is_served_from_the_cache(run):
     assert run.second.usage["prompt_tokens"] == len(run.second.prompt)
-    opening = PROMPTER.tokens({"messages": []})
     cached = run.second.usage["prompt_tokens_details"]["cached_tokens"]
-    assert cached >= len(run.first.prompt) - len(opening)
+    assert cached >= len(run.first.prompt) - SLACK
 
 
 def test_both_turns_agree_with_the_reference(run, weights):

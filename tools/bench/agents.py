@@ -19,7 +19,7 @@ from tools.bench.workloads import warm_up
 
 PEER_FLAGS = (
     "--jinja -fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024"
-    " -np 1 --ctx-checkpoints 20 --ctx-checkpoints-interval 0"
+    " -np 1 -crs 0.95 --ctx-checkpoints 20 --ctx-checkpoints-interval 0"
 )
 LENGTH = 32768
 CONVERSATIONS_IN_CONTEXT = {"Roomy": CLIENTS, "Tight": CLIENTS // 2}
