@@ -1,6 +1,6 @@
 """Clients that continue, edit, repeat and cancel at once, in a cache far too small for them.
 
-tests/cache_random_test.c does the like to the scheduler alone, and audits every page after each step.
+tests/cache_random_test.c does the like to the scheduler alone, and audits its pages at each step.
 """
 
 import random

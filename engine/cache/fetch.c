@@ -96,12 +96,17 @@ typedef struct want {
     moe_digest key;
 } want;
 
+static int start_of(const want *next)
+{
+    return next->page ? moe_position_of(next->page) : 0;
+}
+
 /* Goes on from next->page, and claims all that it passes. */
 static void find_want(moe_cache *cache, const moe_fetch *fetch, uint64_t visit, want *next)
 {
     const moe_digest *group = &fetch->query.group;
     for (;;) {
-        const int at = next->page ? moe_position_of(next->page) : 0, left = fetch->target - at;
+        const int at = start_of(next), left = fetch->target - at;
         next->tokens = fetch->query.tokens + at;
         next->count = left < MOE_PAGE_TOKENS ? left : MOE_PAGE_TOKENS;
         moe_node *node = moe_find_child(cache, next->page, group, next->tokens, next->count);
@@ -166,10 +171,10 @@ bool moe_continue_fetch(moe_cache *cache, moe_parcel *parcel)
     find_want(cache, fetch, visit, &next);
     const bool stuck = disk->reading && next.count >= 0 &&
                        (!unpack(cache, fetch, parcel, visit, &next) ||
-                        (next.count >= 0 && moe_position_of(next.page) <= reached));
+                        (next.count >= 0 && start_of(&next) <= reached));
     if (next.count >= 0 && !stuck) {
         disk->reading = true;
-        disk->reached = next.page ? moe_position_of(next.page) : 0;
+        disk->reached = start_of(&next);
         moe_archive_read(disk->archive, &next.key);
         return true;
     }
