@@ -4,6 +4,7 @@
  */
 #include "kernels/kv.h"
 
+#include <assert.h>
 #include <strings.h>
 
 #include "kernels/backend.h"
@@ -198,6 +199,7 @@ void moe_kv_encode(moe_type type, uint8_t *row, const float *in, int size)
         encode_fp8(row, in, size);
         return;
     }
+    assert(size >= CHUNK);
     float levels[MOE_MAX_HEAD];
     moe_half *scale = (moe_half *)row;
     const float squares = dot(in, in, size);

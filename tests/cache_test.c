@@ -13,9 +13,9 @@ static void start(int context, int parallel, uint64_t cache_bytes)
 }
 
 /* With and without recurrent states, and with and without a slot to spare. */
-#define IN_EACH_SETTING(parallel)                                                         \
-    for (int setting = 0, parallel;                                                       \
-         world.stateless = setting / 2 == 1, parallel = setting % 2 ? 1 : 4, setting < 4; \
+#define IN_EACH_SETTING(parallel)                                                           \
+    for (int setting = 0, (parallel);                                                       \
+         world.stateless = setting / 2 == 1, (parallel) = setting % 2 ? 1 : 4, setting < 4; \
          setting++)
 
 static chat *opened(int index, int system_seed, int system_tokens, int question_tokens)

@@ -61,6 +61,7 @@ struct piece {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const unsigned bit = first_bit_of(Type, i) - first_bit_of(Type, 0);
+                // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it loses track of `words`
                 const uint32_t codes = __funnelshift_r(words[bit / 32], words[bit / 32 + 1], bit);
                 take(i, widen_quad<Type>(codes, {high.y, high.w}, (high.z / 32 & 4) + i));
             }
