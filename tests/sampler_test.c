@@ -342,12 +342,45 @@ TEST(a_constraint_outranks_the_request_and_keeps_the_models_logprobs)
     assert_contains(err.message, "grammar");
 }
 
+/* Penalties wait until their block is read, up to a number that the longer reply passes. */
+TEST(penalties_equal_logits_that_were_changed_beforehand)
+{
+    static float logits[MOST_TOKENS], changed[MOST_TOKENS];
+    static int32_t reply[9000];
+    static double expected[MOST_TOKENS];
+    static uint32_t mask[MOST_TOKENS / 32];
+    memset(mask, 0xee, sizeof(mask));
+    for (int i = 0; i < MOST_TOKENS; i++)
+        logits[i] = (float)(i * 7919 % 20011) / 1024;
+    for (int i = 0; i < COUNT(reply); i++)
+        reply[i] = i * 37 % MOST_TOKENS;
+
+    for (int variant = 0; variant < 16; variant++) {
+        const int count = variant & 1 ? COUNT(reply) : 3000;
+        const float penalty = variant & 2 ? -1.5F : 1.5F;
+        memcpy(changed, logits, sizeof(logits));
+        for (int i = 0; i < count; i++)
+            changed[reply[i]] -= penalty;
+        start(MOST_TOKENS, -1);
+        task.sampling.top_k = variant & 4 ? 100 : 0;
+        if (variant & 8)
+            draw.constraint = (moe_constraint){MOE_DRAW_MASKED, .mask = mask};
+        memcpy(expected, odds_of(changed), sizeof(expected));
+
+        task.sampling.presence_penalty = penalty;
+        draw.reply = reply;
+        draw.reply_count = count;
+        assert_memory_equal(odds_of(logits), expected, sizeof(expected));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_transformers),
         cmocka_unit_test(agrees_with_sorting_on_random_logits_with_ties),
         cmocka_unit_test(presence_and_frequency_count_the_reply_alone),
+        cmocka_unit_test(penalties_equal_logits_that_were_changed_beforehand),
         cmocka_unit_test(draws_follow_the_odds_over_seeds_choices_and_positions),
         cmocka_unit_test(unused_banned_and_ignored_tokens_are_never_chosen),
         cmocka_unit_test(logprobs_are_the_models_own),

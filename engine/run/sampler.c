@@ -1,7 +1,8 @@
 /*
  * Nothing is sorted. The maximum of each block of scores tells which blocks can hold a candidate,
  * and top-k and top-p each find their cut-off by radix selection. Loops over the whole vocabulary
- * have a fixed length and separate lanes, which lets the compiler vectorize them at -O2.
+ * have a fixed length and separate lanes, which lets the compiler vectorize them at -O2. Logits are
+ * read where they lie, and a block is copied only to be changed.
  */
 #include "engine/run/sampler.h"
 
@@ -18,16 +19,29 @@
 /* A token this far below the best, after temperature, has odds under 1e-13 and is left out. */
 #define NEGLIGIBLE 30.0F
 
+#define MOST_DEFERRED 4096
+
+/* A score that leaves its block's peak as it is, and so can wait until the block is read. */
+typedef struct deferred {
+    int32_t token, next; /* 1 + the index of the next in the block, or 0 */
+    float score;
+} deferred;
+
 struct moe_sampler {
     const moe_vocab *vocab;
     int blocks;
-    float *scores;  /* [blocks * BLOCK], padded with -infinity */
+    const float *logits;
+    bool *copied;   /* [blocks] */
+    float *copies;  /* [blocks * BLOCK], padded with -infinity */
     float *peaks;   /* [blocks] */
     uint32_t *seen; /* [token]: twice its count in the reply, plus 1 if in the prompt; else 0 */
     int32_t *unused;
     int unused_count;
     moe_candidates candidates; /* the weights hold scores at first */
     double histogram[DIGITS];
+    int32_t *waiting; /* [blocks]: like `next`, of a block that is not copied */
+    deferred deferred[MOST_DEFERRED];
+    int deferred_count;
 };
 
 static int blocks_for(int count)
@@ -37,7 +51,7 @@ static int blocks_for(int count)
 
 size_t moe_sampler_bytes(int tokens)
 {
-    return sizeof(moe_sampler) + (size_t)blocks_for(tokens) * (5 * BLOCK + 1) * sizeof(float);
+    return sizeof(moe_sampler) + (size_t)blocks_for(tokens) * (5 * BLOCK + 3) * sizeof(float);
 }
 
 moe_sampler *moe_sampler_new(const moe_vocab *vocab)
@@ -49,15 +63,17 @@ moe_sampler *moe_sampler_new(const moe_vocab *vocab)
     sampler->blocks = blocks_for(vocab->count);
 
     const size_t padded = (size_t)sampler->blocks * BLOCK;
-    sampler->scores = (float *)(sampler + 1);
-    sampler->candidates.weights = sampler->scores + padded;
+    sampler->copies = (float *)(sampler + 1);
+    sampler->candidates.weights = sampler->copies + padded;
     sampler->candidates.tokens = (int32_t *)(sampler->candidates.weights + padded);
     sampler->unused = sampler->candidates.tokens + padded;
     sampler->seen = (uint32_t *)(sampler->unused + padded);
     sampler->peaks = (float *)(sampler->seen + padded);
+    sampler->waiting = (int32_t *)(sampler->peaks + sampler->blocks);
+    sampler->copied = (bool *)(sampler->waiting + sampler->blocks);
 
     for (size_t i = 0; i < padded; i++)
-        sampler->scores[i] = -INFINITY;
+        sampler->copies[i] = -INFINITY;
     for (int i = 0; i < vocab->count; i++)
         if (vocab->kinds[i] == MOE_TOKEN_UNUSED)
             sampler->unused[sampler->unused_count++] = i;
@@ -153,11 +169,64 @@ static double sum_of(const float *values, int count)
     return sum;
 }
 
+/* Scores: the logits, and what has been changed of them */
+
+static const float *scores_of(const moe_sampler *sampler, int block)
+{
+    return (sampler->copied[block] ? sampler->copies : sampler->logits) + (size_t)block * BLOCK;
+}
+
+/* The rest of its block can be changed too. */
+static float *score_to_change(moe_sampler *sampler, int token)
+{
+    const int block = token / BLOCK, left = sampler->vocab->count - block * BLOCK;
+    if (!sampler->copied[block])
+        memcpy(block_of(sampler->copies, block), scores_of(sampler, block),
+               (left < BLOCK ? left : BLOCK) * sizeof(float));
+    sampler->copied[block] = true;
+    for (int32_t *at = &sampler->waiting[block]; *at; *at = sampler->deferred[*at - 1].next)
+        sampler->copies[sampler->deferred[*at - 1].token] = sampler->deferred[*at - 1].score;
+    return &sampler->copies[token];
+}
+
+/* The last change of a score. Until its block is copied, scores_of() may still show the old one. */
+static void settle_score(moe_sampler *sampler, int token, float old, float score)
+{
+    const int block = token / BLOCK;
+    if (sampler->copied[block] || larger(old, score) >= sampler->peaks[block] ||
+        sampler->deferred_count == MOST_DEFERRED) {
+        *score_to_change(sampler, token) = score;
+        return;
+    }
+    sampler->deferred[sampler->deferred_count++] =
+        (deferred){token, sampler->waiting[block], score};
+    sampler->waiting[block] = sampler->deferred_count;
+}
+
+/* Returns false if one is NaN or +infinity. */
+static bool load_scores(moe_sampler *sampler, const float *logits)
+{
+    bool sound = true;
+    sampler->logits = logits;
+    memset(sampler->copied, 0, sampler->blocks * sizeof(bool));
+    memset(sampler->waiting, 0, sampler->blocks * sizeof(int32_t));
+    sampler->deferred_count = 0;
+    score_to_change(sampler, sampler->vocab->count - 1); /* for the padding */
+    for (int block = 0; block < sampler->blocks; block++) {
+        const float *scores = scores_of(sampler, block);
+        sampler->peaks[block] = block_peak(scores);
+        sound &= !block_is_broken(scores);
+    }
+    return sound;
+}
+
+/* Brings the peaks up to date, and returns the highest. */
 static float find_peaks(moe_sampler *sampler)
 {
     float peak = -INFINITY;
     for (int block = 0; block < sampler->blocks; block++) {
-        sampler->peaks[block] = block_peak(block_of(sampler->scores, block));
+        if (sampler->copied[block])
+            sampler->peaks[block] = block_peak(scores_of(sampler, block));
         peak = larger(peak, sampler->peaks[block]);
     }
     return peak;
@@ -165,24 +234,13 @@ static float find_peaks(moe_sampler *sampler)
 
 /* The model's own distribution */
 
-static int load_scores(moe_sampler *sampler, const float *logits, moe_error *err)
-{
-    memcpy(sampler->scores, logits, (size_t)sampler->vocab->count * sizeof(float));
-    for (int block = 0; block < sampler->blocks; block++)
-        if (block_is_broken(block_of(sampler->scores, block)))
-            return moe_fail(err, MOE_E_SYSTEM,
-                            "the model computed a logit that is NaN or infinite; "
-                            "its file may be damaged");
-    return 0;
-}
-
 static double log_normalizer(moe_sampler *sampler)
 {
     const float peak = larger(find_peaks(sampler), -FLT_MAX);
     double sum = 0;
     for (int block = 0; block < sampler->blocks; block++) {
         float weights[BLOCK];
-        memcpy(weights, block_of(sampler->scores, block), sizeof(weights));
+        memcpy(weights, scores_of(sampler, block), sizeof(weights));
         block_exp(weights, peak, 1);
         sum += sum_of(weights, BLOCK);
     }
@@ -194,7 +252,7 @@ static void list_top(const moe_sampler *sampler, int wanted, double normalizer, 
 {
     float least = -INFINITY;
     for (int token = 0; wanted > 0 && token < sampler->vocab->count; token++) {
-        const float score = sampler->scores[token];
+        const float score = scores_of(sampler, token / BLOCK)[token % BLOCK];
         if (score <= least)
             continue;
         int at = out->top_count < wanted ? out->top_count++ : wanted - 1;
@@ -213,7 +271,7 @@ static void list_top(const moe_sampler *sampler, int wanted, double normalizer, 
 static void ban(moe_sampler *sampler, const int32_t *tokens, int count)
 {
     for (int i = 0; i < count; i++)
-        sampler->scores[tokens[i]] = -INFINITY;
+        *score_to_change(sampler, tokens[i]) = -INFINITY;
 }
 
 /* Penalizes each of `tokens` that is marked as seen, and clears its mark. */
@@ -223,15 +281,17 @@ static void penalize(moe_sampler *sampler, const moe_sampling *sampling, const i
     const float repetition = sampling->repetition_penalty;
     for (int i = 0; i < count; i++) {
         const uint32_t seen = sampler->seen[tokens[i]];
-        float score = sampler->scores[tokens[i]];
-        sampler->seen[tokens[i]] = 0;
-        if (!seen || score == -INFINITY)
+        if (!seen)
             continue;
-        score = score < 0 ? score * repetition : score / repetition;
+        sampler->seen[tokens[i]] = 0;
+        const float old = scores_of(sampler, tokens[i] / BLOCK)[tokens[i] % BLOCK];
+        if (old == -INFINITY)
+            continue;
+        float score = old < 0 ? old * repetition : old / repetition;
         const uint32_t uses = seen / 2;
         if (uses)
             score -= sampling->presence_penalty + sampling->frequency_penalty * (float)uses;
-        sampler->scores[tokens[i]] = fminf(fmaxf(score, -FLT_MAX), FLT_MAX);
+        settle_score(sampler, tokens[i], old, fminf(fmaxf(score, -FLT_MAX), FLT_MAX));
     }
 }
 
@@ -254,7 +314,7 @@ static void adjust_scores(moe_sampler *sampler, const moe_draw *draw)
 {
     const moe_task *task = draw->task;
     for (int i = 0; i < task->bias_count; i++) {
-        float *score = &sampler->scores[task->biases[i].token];
+        float *score = score_to_change(sampler, task->biases[i].token);
         *score = fminf(*score + task->biases[i].bias, FLT_MAX);
     }
     if (task->ignore_eos)
@@ -274,10 +334,10 @@ static float apply_mask(moe_sampler *sampler, const uint32_t *mask)
             any |= bits[i];
             all &= bits[i];
         }
-        float *scores = block_of(sampler->scores, block);
         if (!any) {
             sampler->peaks[block] = -INFINITY; /* so its scores are never read */
         } else if (all != UINT32_MAX) {
+            float *scores = score_to_change(sampler, block * BLOCK);
             for (int i = 0; i < span; i++)
                 for (uint32_t banned = ~bits[i]; banned; banned &= banned - 1)
                     scores[i * 32 + __builtin_ctz(banned)] = -INFINITY;
@@ -336,9 +396,11 @@ static void gather(moe_sampler *sampler, float least)
     for (int block = 0; block < sampler->blocks; block++) {
         if (sampler->peaks[block] < least)
             continue;
-        for (int token = block * BLOCK; token < (block + 1) * BLOCK; token++) {
-            const float score = sampler->scores[token];
-            candidates->tokens[count] = token;
+        const float *scores = sampler->waiting[block] ? score_to_change(sampler, block * BLOCK)
+                                                      : scores_of(sampler, block);
+        for (int i = 0; i < BLOCK; i++) {
+            const float score = scores[i];
+            candidates->tokens[count] = block * BLOCK + i;
             candidates->weights[count] = score;
             count += score >= least;
         }
@@ -459,7 +521,7 @@ static void choose(moe_sampler *sampler, const moe_draw *draw, float peak, moe_s
 /* Where the request has banned all that the mask allows, the model's own scores decide. */
 static float unbiased_peak(moe_sampler *sampler, const uint32_t *mask, const float *logits)
 {
-    memcpy(sampler->scores, logits, (size_t)sampler->vocab->count * sizeof(float));
+    load_scores(sampler, logits);
     ban(sampler, sampler->unused, sampler->unused_count);
     find_peaks(sampler);
     return apply_mask(sampler, mask);
@@ -470,8 +532,10 @@ int moe_sample(moe_sampler *sampler, const moe_draw *draw, const float *logits, 
 {
     const moe_task *task = draw->task;
     const bool logprobs = task->top_logprobs >= 0;
-    if (load_scores(sampler, logits, err) < 0)
-        return -1;
+    if (!load_scores(sampler, logits))
+        return moe_fail(err, MOE_E_SYSTEM,
+                        "the model computed a logit that is NaN or infinite; "
+                        "its file may be damaged");
     const double normalizer = logprobs ? log_normalizer(sampler) : 0;
     ban(sampler, sampler->unused, sampler->unused_count);
     out->top_count = 0;
