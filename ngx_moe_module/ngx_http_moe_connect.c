@@ -96,6 +96,7 @@ ngx_http_moe_connect(ngx_http_moe_ctx_t *ctx)
     ctx->job_sent = 0;
     ctx->pacer.unsent = 0;
     ctx->reader.received = 0;
+    ctx->reader.ahead_pos = ctx->reader.ahead_last;
 
     ngx_http_moe_body_rewind(ctx);
 

@@ -34,13 +34,43 @@ ngx_http_moe_frame_valid(ngx_http_moe_ctx_t *ctx)
 }
 
 
+static ssize_t
+ngx_http_moe_recv(ngx_http_moe_ctx_t *ctx, void *to, size_t size)
+{
+    ssize_t                n;
+    ngx_http_moe_reader_t *reader = &ctx->reader;
+
+    if (reader->ahead_pos == reader->ahead_last) {
+
+        if (size >= sizeof(reader->ahead)) {
+            return recv(ctx->engine->fd, to, size, 0);
+        }
+
+        n = recv(ctx->engine->fd, reader->ahead, sizeof(reader->ahead), 0);
+        if (n <= 0) {
+            return n;
+        }
+
+        reader->ahead_pos = 0;
+        reader->ahead_last = n;
+    }
+
+    n = ngx_min(size, reader->ahead_last - reader->ahead_pos);
+
+    ngx_memcpy(to, reader->ahead + reader->ahead_pos, n);
+    reader->ahead_pos += n;
+
+    return n;
+}
+
+
 /* Returns a count of bytes, NGX_AGAIN, or NGX_DONE if the engine is gone. */
 static ssize_t
 ngx_http_moe_receive(ngx_http_moe_ctx_t *ctx, void *to, size_t size)
 {
     ssize_t n;
 
-    n = recv(ctx->engine->fd, to, size, 0);
+    n = ngx_http_moe_recv(ctx, to, size);
 
     if (n > 0) {
         ctx->reader.received += n;

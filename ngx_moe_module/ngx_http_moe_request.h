@@ -36,6 +36,10 @@ typedef struct {
     } payload;
 
     ngx_str_t events; /* room for the DATA of a stream */
+
+    /* one recv() brings all the frames of a token */
+    u_char ahead[512];
+    size_t ahead_pos, ahead_last;
 } ngx_http_moe_reader_t;
 
 
