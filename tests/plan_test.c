@@ -128,23 +128,29 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+static void write_under(const char *root, const char *name, const char *text)
+{
+    char path[256];
+    snprintf(path, sizeof(path), "%s/%s", root, name);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    FILE *file = fopen(path, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
 /* 16 cores and 64 GiB under these files: paths and their texts, the membership first. */
 static moe_machine confined_by(const char *const files[][2], int count)
 {
     char root[] = "/tmp/moe_cgroup_XXXXXX";
-    char path[256];
+    char membership[256];
     assert_non_null(mkdtemp(root));
-    for (int i = count - 1; i >= 0; i--) {
-        snprintf(path, sizeof(path), "%s/%s", root, files[i][0]);
-        for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
-            *slash = '\0';
-            mkdir(path, 0700);
-        }
-        FILE *file = fopen(path, "w");
-        assert_true(file && fputs(files[i][1], file) >= 0 && fclose(file) == 0);
-    }
-    moe_machine machine = {16, 64 * GIB};
-    moe_machine_confine(&machine, path, root);
+    for (int i = 0; i < count; i++)
+        write_under(root, files[i][0], files[i][1]);
+    snprintf(membership, sizeof(membership), "%s/%s", root, files[0][0]);
+    moe_machine machine = {16, 64 * GIB, 0};
+    moe_machine_confine(&machine, membership, root);
     nftw(root, remove_entry, 8, FTW_DEPTH);
     return machine;
 }
@@ -186,6 +192,88 @@ TEST(cores_follow_the_affinity_mask)
     assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
 }
 
+typedef struct cluster {
+    int cores, threads, megahertz;
+} cluster;
+
+static void write_of_cpu(const char *root, int cpu, const char *name, const char *format,
+                         unsigned value)
+{
+    char path[128], text[32];
+    snprintf(path, sizeof(path), "sys/devices/system/cpu/cpu%d/%s", cpu, name);
+    snprintf(text, sizeof(text), format, value);
+    write_under(root, path, text);
+}
+
+/* As Linux would show a processor of up to 32 threads. */
+static moe_machine found_on(const cluster *clusters)
+{
+    char root[] = "/tmp/moe_sysfs_XXXXXX", online[16];
+    assert_non_null(mkdtemp(root));
+    int cpu = 0;
+    for (const cluster *kind = clusters; kind->cores; kind++) {
+        for (int i = 0; i < kind->cores * kind->threads; i++, cpu++) {
+            const int first = cpu - i % kind->threads;
+            write_of_cpu(root, cpu, "topology/core_cpus", "%08x\n",
+                         ((1U << kind->threads) - 1) << first);
+            write_of_cpu(root, cpu, "topology/core_id", "%u\n", first);
+            write_of_cpu(root, cpu, "topology/package_cpus", "%08x\n", ~0U);
+            if (kind->megahertz)
+                write_of_cpu(root, cpu, "cpufreq/cpuinfo_max_freq", "%u\n", kind->megahertz * 1000);
+        }
+    }
+    snprintf(online, sizeof(online), "0-%d\n", cpu - 1);
+    write_under(root, "sys/devices/system/cpu/online", online);
+    setenv("HWLOC_FSROOT", root, 1);
+    const moe_machine machine = moe_machine_find();
+    unsetenv("HWLOC_FSROOT");
+    nftw(root, remove_entry, 8, FTW_DEPTH);
+    return machine;
+}
+
+TEST(efficiency_cores_are_told_by_their_clocks)
+{
+    static const struct {
+        cluster clusters[4];
+        int cores, fast, decoding;
+    } processors[] = {
+        {{{16, 2, 5700}}, 16, 0, 16},
+        {{{12, 2, 0}}, 12, 0, 12},
+        {{{2, 2, 5800}, {6, 2, 5500}, {16, 1, 4300}}, 24, 8, 8},
+        {{{2, 2, 4400}, {8, 1, 3300}}, 10, 2, 8},
+        {{{6, 2, 4800}, {8, 1, 3800}, {2, 1, 2500}}, 14, 6, 8},
+        {{{10, 1, 2808}, {10, 1, 3900}}, 20, 10, 10},
+    };
+    moe_machine quota = {1024, 0, 0};
+    moe_machine_confine(&quota, "/proc/self/cgroup", "/sys/fs/cgroup");
+    for (int i = 0; i < COUNT(processors); i++) {
+        moe_machine machine = found_on(processors[i].clusters);
+        const int cores = processors[i].cores;
+        assert_int_equal(machine.cores, cores < quota.cores ? cores : quota.cores);
+        assert_int_equal(machine.fast_cores, processors[i].fast);
+        machine.cores = cores;
+        assert_int_equal(moe_decoding_cores(&machine), processors[i].decoding);
+    }
+}
+
+TEST(efficiency_cores_join_prefill_and_a_quota_binds_both)
+{
+    fast_cores = 10;
+    describe(0, "");
+    describe(1, "");
+    assert_int_equal(allot(2, 20, 70 * GIB), 0);
+    assert_int_equal(plans[1].engines->capacity.cpu.threads, 5);
+    assert_int_equal(plans[1].engines->capacity.cpu.batch_threads, 10);
+    assert_int_equal(allot(1, 3, 70 * GIB), 0);
+    assert_int_equal(plans->engines->capacity.cpu.threads, 3);
+    describe(0, "threads 4");
+    assert_int_equal(allot(1, 20, 70 * GIB), 0);
+    assert_int_equal(plans->engines->capacity.cpu.batch_threads, 4);
+    assert_int_equal(allot(2, 12, 70 * GIB), 0);
+    assert_int_equal(plans[1].engines->capacity.cpu.threads, 8);
+    fast_cores = 0;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -200,6 +288,8 @@ int main(void)
         cmocka_unit_test(models_share_equally_what_settings_leave),
         cmocka_unit_test(cgroups_of_both_versions_confine_the_machine),
         cmocka_unit_test(cores_follow_the_affinity_mask),
+        cmocka_unit_test(efficiency_cores_are_told_by_their_clocks),
+        cmocka_unit_test(efficiency_cores_join_prefill_and_a_quota_binds_both),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,33 +8,76 @@
 #include <string.h>
 #include <unistd.h>
 
-static int count_cores(hwloc_topology_t topology, hwloc_cpuset_t allowed)
+/*
+ * Shares of the fastest core's clock. Favoured cores lead their like by a few percent. The lowest
+ * are a laptop's idle island, which lies outside the shared cache.
+ */
+#define FAST_CLOCK 0.85
+#define USEFUL_CLOCK 0.6
+
+/* About as many as it takes to saturate two channels of memory. */
+#define CORES_THAT_FILL_THE_BUS 8
+
+/* 0 if it is not known. */
+static long top_megahertz(hwloc_topology_t topology, hwloc_obj_t core)
+{
+    unsigned count = 0;
+    struct hwloc_info_s *facts;
+    const int kind = hwloc_cpukinds_get_by_cpuset(topology, core->cpuset, 0);
+    if (kind < 0 || hwloc_cpukinds_get_info(topology, kind, NULL, NULL, &count, &facts, 0) < 0)
+        return 0;
+    for (unsigned i = 0; i < count; i++)
+        if (!strcmp(facts[i].name, "FrequencyMaxMHz"))
+            return strtol(facts[i].value, NULL, 10);
+    return 0;
+}
+
+static hwloc_obj_t next_core(hwloc_topology_t topology, hwloc_cpuset_t allowed, hwloc_obj_t core)
+{
+    const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+    return hwloc_get_next_obj_covering_cpuset_by_depth(topology, allowed, depth, core);
+}
+
+static void count_cores(moe_machine *machine, hwloc_topology_t topology, hwloc_cpuset_t allowed)
 {
     /* This component would move the calling thread to each processor in turn. */
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
     if (hwloc_topology_load(topology) < 0)
-        return 0;
+        return;
     if (hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) < 0)
         hwloc_bitmap_fill(allowed);
 
-    const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
-    int count = 0;
-    for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));)
-        count += hwloc_bitmap_intersects(core->cpuset, allowed);
-    return count;
+    long top = 0;
+    for (hwloc_obj_t core = NULL; (core = next_core(topology, allowed, core));)
+        top = top_megahertz(topology, core) > top ? top_megahertz(topology, core) : top;
+    for (hwloc_obj_t core = NULL; (core = next_core(topology, allowed, core));) {
+        const long clock = top_megahertz(topology, core);
+        const double share = clock ? (double)clock / (double)top : 1;
+        machine->cores += share >= USEFUL_CLOCK;
+        machine->fast_cores += share >= FAST_CLOCK;
+    }
+    if (machine->fast_cores == machine->cores)
+        machine->fast_cores = 0;
 }
 
-static int physical_cores(void)
+static void find_cores(moe_machine *machine)
 {
-    int count = 0;
     hwloc_topology_t topology;
     hwloc_cpuset_t allowed = hwloc_bitmap_alloc();
     if (allowed && hwloc_topology_init(&topology) == 0) {
-        count = count_cores(topology, allowed);
+        count_cores(machine, topology, allowed);
         hwloc_topology_destroy(topology);
     }
     hwloc_bitmap_free(allowed);
-    return count > 0 ? count : 1;
+    if (!machine->cores)
+        machine->cores = 1;
+}
+
+int moe_decoding_cores(const moe_machine *machine)
+{
+    const int fast = machine->fast_cores ? machine->fast_cores : machine->cores;
+    const int wanted = fast > CORES_THAT_FILL_THE_BUS ? fast : CORES_THAT_FILL_THE_BUS;
+    return wanted < machine->cores ? wanted : machine->cores;
 }
 
 /* The first two numbers in a file. Each is 0 if it is absent, negative or "max". */
@@ -110,9 +153,9 @@ void moe_machine_confine(moe_machine *machine, const char *membership, const cha
 moe_machine moe_machine_find(void)
 {
     moe_machine machine = {
-        .cores = physical_cores(),
         .memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
     };
+    find_cores(&machine);
     moe_machine_confine(&machine, "/proc/self/cgroup", "/sys/fs/cgroup");
     return machine;
 }

@@ -5,9 +5,14 @@
 #include <stdint.h>
 
 typedef struct moe_machine {
-    int cores; /* physical */
+    int cores; /* physical, without any that are too slow to help */
     uint64_t memory;
+    int fast_cores; /* where the others are efficiency cores; otherwise 0 */
 } moe_machine;
+
+/* Prefill is bound by arithmetic and takes all cores. Decoding needs only enough to fill the bus.
+ */
+int moe_decoding_cores(const moe_machine *machine);
 
 /* The cores in the affinity mask and the RAM, within the limits of the process's cgroups. */
 moe_machine moe_machine_find(void);

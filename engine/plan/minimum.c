@@ -57,29 +57,34 @@ static int start_small(moe_allotment *plan, moe_error *err)
     return 0;
 }
 
+static int take_share(int *cores, int takers)
+{
+    const int share = most(1, (*cores + takers - 1) / most(takers, 1));
+    *cores -= share;
+    return share;
+}
+
 static void share_cores(const moe_draft *draft)
 {
-    int cores = draft->machine->cores;
-    int automatic = 0;
+    int chosen = 0, automatic = 0;
     for (int i = 0; i < draft->count; i++) {
         const moe_settings *settings = draft->plans[i]->settings;
-        cores -= settings->threads * settings->engines;
+        chosen += settings->threads * settings->engines;
         automatic += settings->threads ? 0 : settings->engines;
     }
+    int all = draft->machine->cores - chosen;
+    int decoding = least(moe_decoding_cores(draft->machine), all);
     for (int i = 0; i < draft->count; i++)
         for (int engine = 0; engine < draft->plans[i]->engine_count; engine++) {
             const moe_settings *settings = draft->plans[i]->settings;
-            int threads = settings->threads;
-            if (!threads) {
-                threads = most(1, (cores + automatic - 1) / most(automatic, 1));
-                cores -= threads;
-                automatic--;
+            moe_cpu_options cpu = {moe_cpu_best_tier(), settings->threads, settings->threads};
+            if (!cpu.threads) {
+                cpu.threads = take_share(&decoding, automatic);
+                cpu.batch_threads = take_share(&all, automatic--);
             }
-            draft->plans[i]->engines[engine].capacity.cpu = (moe_cpu_options){
-                .tier = moe_cpu_best_tier(),
-                .threads = threads,
-                .batch_threads = settings->batch_threads ? settings->batch_threads : threads,
-            };
+            if (settings->batch_threads)
+                cpu.batch_threads = settings->batch_threads;
+            draft->plans[i]->engines[engine].capacity.cpu = cpu;
         }
 }
 

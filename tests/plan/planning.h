@@ -179,10 +179,12 @@ static inline void audit(int count, uint64_t memory)
     assert_true(ram + (cards.list[0].unified ? memory / 5 : GIB / 2) <= memory);
 }
 
+static int fast_cores;
+
 static inline int allot(int count, int cores, uint64_t memory)
 {
     moe_allotment *const list[MODELS] = {&plans[0], &plans[1], &plans[2]};
-    if (moe_allot(&(moe_machine){cores, memory}, list, count, &culprit, &err) < 0)
+    if (moe_allot(&(moe_machine){cores, memory, fast_cores}, list, count, &culprit, &err) < 0)
         return -1;
     audit(count, memory);
     return 0;

@@ -71,6 +71,7 @@ static int set_cores(question *q, const char *text)
         return moe_fail(&q->err, MOE_E_INVALID, "\"%s\" is not a whole number from 1 to %d", text,
                         MOE_MAX_THREADS);
     q->machine.cores = (int)cores;
+    q->machine.fast_cores = 0;
     return 0;
 }
 
