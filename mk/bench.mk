@@ -1,5 +1,5 @@
-# `make bench [PEER=<llama-server binary>]`. Also SHAPE, LAYERS, ROWS, ROUNDS, TOKENS, THREADS,
-# TURNS, LENGTH, TEMPLATE, PEER_FLAGS and DIRECTIVES, which `python -m tools.bench --help` explains.
+# `make bench [PEER=<llama-server binary>]`. Each variable below sets the option beside it, which
+# `python -m tools.bench --help` explains.
 
 # The recipe reads the value from the environment, where no character needs quoting.
 bench_option = $(if $(filter undefined,$(origin $(1))),,--$(2)="$$$(1)")
@@ -15,6 +15,7 @@ bench: deps-test
 		$(call bench_option,ROWS,rows) $(call bench_option,ROUNDS,rounds) \
 		$(call bench_option,TOKENS,tokens) $(call bench_option,THREADS,threads) \
 		$(call bench_option,TURNS,turns) $(call bench_option,LENGTH,length) \
+		$(call bench_option,WEIGHTS,weights) $(call bench_option,PLOT,plot) \
 		$(call bench_option,TEMPLATE,template) $(call bench_option,DIRECTIVES,directives)
 
 # `make bench-grammar [TOKENIZER=<tokenizer.json>]`

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
+from xml.etree import ElementTree
 
+import gguf
 import pytest
 
 from tests.models.prompts import Prompter
@@ -13,7 +15,9 @@ from tests.models.vocabulary import CHATML, make_vocabulary
 from tools.bench import chat
 from tools.bench.agents import summarize
 from tools.bench.client import Client, Reply, Timing, check_usage
+from tools.bench.context import KEPT, sweep
 from tools.bench.history import overhead_ms
+from tools.bench.plot import plot, points
 from tools.bench.report import table
 from tools.bench.servers import BenchError, Setup, peer_launcher
 from tools.bench.trace import REPLY_TOKENS, Request, make_trace, minimum
@@ -39,10 +43,49 @@ def test_rates():
             "Decode": 10,
             "Prefill, 1K": 512,
             "Four streams, total": 4 * 21 / 2.03125,
+            "Decode beside a busy process": 10,
+            "% of decode alone": 100,
             "Prefill to 16K": 512,
             "Decode at 16K": 10,
         }
     )
+
+
+class SlowingServer(Client):
+    """Remembers its last prompt. Past 4,000 tokens it reads and writes at half its speed."""
+
+    known = 0
+    forgets = False
+
+    def resume(self, prompt, tokens):
+        cached = 0 if self.forgets or len(prompt) < self.known else min(self.known, len(prompt) - 1)
+        self.known, pace = len(prompt), 2 if len(prompt) > 4000 else 1
+        first = pace * (len(prompt) - cached) / 512
+        usage = {"prompt_tokens_details": {"cached_tokens": cached}}
+        return Reply(Timing(0, first, first + pace * (tokens - 1) / 10), usage, {})
+
+
+def test_a_sweep_counts_only_new_tokens():
+    found = sweep(SlowingServer(0, 1000, 0), 9000, 21)
+    assert points([found], "Prefill") == [
+        (context, pytest.approx(512 if context < 4000 else 256))
+        for context in (100, 500, 1200, 2400, 4600, 7500)
+    ]
+    assert [rate for _, rate in points([found], "Decode")] == pytest.approx([10] * 5 + [5] * 2)
+    assert found[KEPT] == pytest.approx(50)
+
+    forgetful = SlowingServer(0, 1000, 0)
+    forgetful.forgets = True
+    with pytest.raises(BenchError, match="had read 200 tokens of this prompt, but reused 0"):
+        sweep(forgetful, 9000, 21)
+
+
+def test_the_plot_draws_medians_from_zero():
+    ours = [{"Decode at 0": rate, "Decode at 5120": 25.0} for rate in (10.0, 50.0, 90.0)]
+    picture = ElementTree.fromstring(plot(["Decode"], {"a<b": ours, "peer": []}))
+    (line,) = picture.findall(".//{*}polyline")
+    assert line.get("points") == "50.0,40.0 400.0,140.0"
+    assert "a<b" in picture.itertext()
 
 
 def test_ratio_is_the_median_of_the_rounds_ratios():
@@ -141,6 +184,21 @@ def test_without_a_peer(tmp_path):
     result = bench(tmp_path, "--rounds=1")
     assert list(rows(result)) == ["Decode", "Prefill, 1K", "Four streams, total"]
     assert "Ratio" not in result.stdout
+
+
+def test_context_and_tls_rows(tmp_path):
+    picture = tmp_path / "speed.svg"
+    options = "--rounds=1", "--rows=context,tls", "--length=1440", f"--plot={picture}"
+    found = rows(bench(tmp_path, *options))
+    assert {"Prefill at 0 to 32", "Decode at 1440", KEPT} < set(found)
+    assert float(found["nginx with TLS"][0]) > 0
+    assert len(ElementTree.parse(picture).findall(".//{*}polyline")) == 2
+
+
+def test_one_type_for_all_weights(tmp_path):
+    rows(bench(tmp_path, "--rounds=1", "--rows=decode", "--shape=small", "--weights=Q5_K"))
+    reader = gguf.GGUFReader(tmp_path / "standins/small-4-q5_k.gguf")
+    assert {tensor.tensor_type.name for tensor in reader.tensors} == {"F32", "Q5_K"}
 
 
 def test_a_miniature_of_the_agent_trace_stays_near_the_minimum(tmp_path):

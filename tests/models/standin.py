@@ -64,6 +64,7 @@ SHAPES = {
 }  # fmt: skip
 
 FLOAT_SHAPES = ("tiny", "narrow")
+WEIGHT_TYPES = ("Q4_K", "Q5_K", "Q6_K", "Q8_0")
 PIECE_VALUES = 1 << 22
 SCRIPTED_LOGIT = 40.0
 
@@ -117,7 +118,7 @@ def _random_pieces(
 
 
 def _random_tensors(
-    g: Geometry, vocabulary: Vocabulary, quantized: bool, seed: int
+    g: Geometry, vocabulary: Vocabulary, quantized: bool, weights: str | None, seed: int
 ) -> list[Tensor]:
     # These get a logit of 0, so the noise seldom ends a turn or holds a broken character.
     muted = [*range(128, 256), *map(vocabulary.id, CONTROL_TOKENS + TAGS)]
@@ -125,6 +126,7 @@ def _random_tensors(
     tensors = []
     for name, dims in gguf_shapes(g).items():
         kind = type_of(name, dims) if quantized else Type.F32
+        kind = Type[weights] if weights and kind != Type.F32 else kind
         pieces = _random_pieces(Noise(seed, name), role(name), dims, kind, muted)
         tensors.append(Tensor(name, dims, kind, pieces))
     return tensors
@@ -170,13 +172,14 @@ def write_gguf(
     scripts: Mapping[str, Script] | None = None,
     pieces: Sequence[str | bytes] = (),
     vocabulary: Vocabulary | None = None,
+    weights: str | None = None,
 ) -> Path:
     """Writes a stand-in and returns its path.
 
     A real `shape` has its own architecture and is always quantized. `template` is Jinja source,
     or the Path of a file of it; the default is ChatML. A `hollow` file is sparse, all zeros.
     `pieces` become tokens of a model with random weights, after the special ones. A `vocabulary`
-    replaces the made-up one.
+    replaces the made-up one. `weights` names one type for all that is quantized.
 
     With `say`, each piece is one token, and the model answers with them in order and then ends its
     turn. It looks only at the last token: after a piece it goes on, after any other it starts over.
@@ -193,7 +196,9 @@ def write_gguf(
         g, vocabulary, tensors = scripted_model(scripts)
         template = template or XML_TEMPLATE
     elif say is None:
-        tensors = _random_tensors(g, vocabulary, quantized or shape not in FLOAT_SHAPES, seed)
+        tensors = _random_tensors(
+            g, vocabulary, quantized or shape not in FLOAT_SHAPES, weights, seed
+        )
     else:
         tensors = _scripted_tensors(g, _script(g, vocabulary, say))
     if hollow:

@@ -12,15 +12,23 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.models.standin import SHAPES
+from tests.models.standin import SHAPES, WEIGHT_TYPES
 from tools.bench.agents import agents_suite
+from tools.bench.context import context_suite
 from tools.bench.history import history_suite
+from tools.bench.plot import plot
 from tools.bench.report import hardware, physical_cores, table
 from tools.bench.servers import BenchError, nginx_launcher, peer_launcher
 from tools.bench.suite import Figures, Suite, progress
+from tools.bench.tls import tls_suite
 from tools.bench.workloads import WORKLOADS, speed_suite
 
-SUITES = dict.fromkeys(WORKLOADS, speed_suite) | {"agents": agents_suite, "history": history_suite}
+SUITES = dict.fromkeys(WORKLOADS, speed_suite) | {
+    "context": context_suite,
+    "tls": tls_suite,
+    "agents": agents_suite,
+    "history": history_suite,
+}
 
 
 def _positive(text: str) -> int:
@@ -48,12 +56,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer-flags", help="in place of each row's own, which suit ik_llama.cpp")
     add("--directives", default="", help="more lines for the moe_model block")
     add("--shape", choices=SHAPES, help="of the stand-in, in place of each row's own")
+    add("--weights", choices=WEIGHT_TYPES, help="one type in place of the usual 4-bit mix")
     add("--layers", type=_positive, help="otherwise at most 8; the 35B's 40 take 22 GB")
-    add("--rows", type=_rows, default="decode,prefill,streams", help="also 16k, agents, history")
+    add("--rows", type=_rows, default="decode,prefill,streams", help=f"of {', '.join(SUITES)}")
     add("--rounds", type=_positive, default=3, help="the table gives their median and range")
     add("--tokens", type=_positive, default=128, help="that each stream decodes")
     add("--turns", type=_positive, default=20, help="of each client in the agent trace")
-    add("--length", type=_positive, help="tokens that the agents reach, or of the longest history")
+    add("--length", type=_positive, help="tokens that the context, agents or history row reaches")
+    add("--plot", type=Path, help="an SVG file to draw the context row in")
     add("--template", type=Path, help="a Jinja file for the history row")
     add("--threads", type=_positive, default=physical_cores(), help="of each server")
     add("--cache", type=Path, default=cache, help="the stand-in is kept in its standins/")
@@ -64,6 +74,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--peer: {args.peer} is not a program")
     if not args.module.is_file():
         parser.error(f"--module: {args.module} is missing")
+    if args.plot and ("context" not in args.rows or not args.plot.parent.is_dir()):
+        parser.error("--plot: it needs the context row, and a folder that exists")
     if args.tokens < 2:
         parser.error("--tokens: decoding is timed from the first token, so it needs 2 or more")
     return args
@@ -91,6 +103,8 @@ def _run(args: argparse.Namespace, suite: Suite) -> str:
             results[name].append(figures)
             listed = "; ".join(f"{row} {value:.1f}" for row, value in figures.items())
             progress(f"Round {number}, {name}: {listed}")
+    if args.plot and suite.plotted:
+        args.plot.write_text(plot(suite.plotted, results), "utf-8")
     return table(suite.heading, results["ngx_moe"], results["peer"]) + "\n\n- " + "\n- ".join(notes)
 
 

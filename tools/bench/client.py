@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import ssl
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -61,24 +62,37 @@ def check_usage(usage: Json, prompt_tokens: int, completion_tokens: int, cached:
 class Client:
     """Clients with one seed draw the same prompts, and none twice."""
 
-    def __init__(self, port: int, vocab: int, seed: int) -> None:
-        self._port, self._vocab = port, vocab
+    def __init__(self, port: int, vocab: int, seed: int, tls: ssl.SSLContext | None = None) -> None:
+        self._port, self._vocab, self._tls = port, vocab, tls
         self._random = random.Random(seed)
         self._openers = iter(self._random.sample(range(vocab), 64))
 
     def prompt(self, length: int) -> list[int]:
         return [next(self._openers), *self._random.choices(range(self._vocab), k=length - 1)]
 
+    def _ask(self, prompt: list[int], tokens: int, reuse: bool) -> Reply:
+        request = {"prompt": prompt, "max_tokens": tokens, "seed": prompt[0], "cache_prompt": reuse}
+        reply = stream(self._port, "/v1/completions", request, self._tls)
+        check_usage(reply.usage, len(prompt), tokens, cached_tokens(reply.usage) if reuse else 0)
+        return reply
+
     def complete(self, prompt: list[int], tokens: int) -> Timing:
-        request = {"prompt": prompt, "max_tokens": tokens, "seed": prompt[0], "cache_prompt": False}
-        reply = stream(self._port, "/v1/completions", request)
-        check_usage(reply.usage, len(prompt), tokens)
-        return reply.timing
+        return self._ask(prompt, tokens, reuse=False).timing
+
+    def resume(self, prompt: list[int], tokens: int) -> Reply:
+        """The server may reuse what it has read before."""
+        return self._ask(prompt, tokens, reuse=True)
 
 
-def stream(port: int, path: str, request: Json) -> Reply:
+def _connect(port: int, tls: ssl.SSLContext | None) -> http.client.HTTPConnection:
+    if tls:
+        return http.client.HTTPSConnection(HOST, port, timeout=SILENCE_SECONDS, context=tls)
+    return http.client.HTTPConnection(HOST, port, SILENCE_SECONDS)
+
+
+def stream(port: int, path: str, request: Json, tls: ssl.SSLContext | None = None) -> Reply:
     body = json.dumps(SAMPLING | STREAMED | request).encode()
-    with closing(http.client.HTTPConnection(HOST, port, SILENCE_SECONDS)) as connection:
+    with closing(_connect(port, tls)) as connection:
         sent = time.perf_counter()
         connection.request("POST", path, body, {"Content-Type": "application/json"})
         events = _read_events(connection.getresponse())

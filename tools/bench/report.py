@@ -8,20 +8,26 @@ from statistics import median
 
 from tools.bench.suite import Figures
 
+TELLING_FLAGS = ("avx2", "avx_vnni", "avx512_vnni", "asimddp", "i8mm")
+
+
+def cpu_of_each_core() -> list[int]:
+    """Of the CPUs that this process may use."""
+    cores: dict[str, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+    return list(cores.values())
+
 
 def physical_cores() -> int:
-    """Of the CPUs that this process may use."""
-    cores = set()
-    for cpu in os.sched_getaffinity(0):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.add(siblings.read_text() if siblings.exists() else str(cpu))
-    return len(cores)
+    return len(cpu_of_each_core())
 
 
 def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"^model name\s*: (.*)", info, re.MULTILINE)
-    features = [flag for flag in ("avx2", "avx512_vnni", "asimddp") if flag in info.split()]
+    features = [flag for flag in TELLING_FLAGS if flag in info.split()]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     facts = [name[1] if name else platform.machine(), *features]
     return ", ".join([*facts, f"{physical_cores()} cores", f"{memory:.0f} GiB"])

@@ -23,6 +23,19 @@ class BenchError(Exception):
 
 
 @dataclass(frozen=True)
+class Tls:
+    port: int
+    certificate: Path
+    key: Path
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: int
+
+
+@dataclass(frozen=True)
 class Setup:
     """What both servers are given."""
 
@@ -32,6 +45,7 @@ class Setup:
     context: int  # of all streams together
     longest: int = 1  # tokens that one stream must be able to hold
     saved_mib: int | None = None  # RAM for saved prompts, unless that is left to the server
+    tls: Tls | None = None  # a second port, which only nginx opens
 
 
 # Makes a command line from a setup, a port and an empty folder.
@@ -45,6 +59,11 @@ def _quoted(value: Path) -> str:
 def _located(program: str) -> str:
     found = shutil.which(program) or shutil.which(program, path="/usr/sbin")
     return str(Path(found).absolute()) if found else program
+
+
+def _tls_directives(tls: Tls) -> str:
+    files = f"ssl_certificate {_quoted(tls.certificate)}; ssl_certificate_key {_quoted(tls.key)};"
+    return f"listen {HOST}:{tls.port} ssl; {files}"
 
 
 def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
@@ -71,6 +90,7 @@ def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
                 }}
                 server {{
                     listen {HOST}:{port};
+                    {_tls_directives(setup.tls) if setup.tls else ""}
                     location /v1/ {{ moe_pass bench; }}
                     location = /health {{ moe_health; }}
                 }}
@@ -92,7 +112,7 @@ def peer_launcher(program: str, flags: list[str]) -> Launcher:
     return launch
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -130,10 +150,10 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def running(launch: Launcher, setup: Setup) -> Iterator[int]:
-    """Yields the port. A failure, also one of the caller's, gains the end of the server's log."""
+def serving(launch: Launcher, setup: Setup) -> Iterator[Server]:
+    """A failure, also one of the caller's, gains the end of the server's log."""
     with tempfile.TemporaryDirectory(prefix="moe-bench-") as folder:
-        prefix, port = Path(folder), _free_port()
+        prefix, port = Path(folder), free_port()
         prefix.chmod(0o755)  # under root, nginx's workers are another user
         command = launch(setup, port, prefix)
         with (prefix / "log").open("wb") as log:
@@ -147,9 +167,16 @@ def running(launch: Launcher, setup: Setup) -> Iterator[int]:
             )
         try:
             _wait_until_healthy(process, port)
-            yield port
+            yield Server(port, process.pid)
         except (BenchError, OSError, http.client.HTTPException) as error:
             ending = (prefix / "log").read_text(errors="replace").splitlines()[-15:]
             raise BenchError("\n".join([f"{command[0]}: {error}", *ending])) from error
         finally:
             _stop(process)
+
+
+@contextmanager
+def running(launch: Launcher, setup: Setup) -> Iterator[int]:
+    """Yields only the port."""
+    with serving(launch, setup) as server:
+        yield server.port

@@ -23,6 +23,7 @@ class Suite:
     measure: Callable[[Launcher, int], Figures]  # one server, in the round of this number
     note: str
     peer_flags: str | None  # None where no peer is measured
+    plotted: tuple[str, ...] = ()  # the panels of its picture
 
 
 def progress(line: str) -> None:
@@ -39,11 +40,21 @@ def standin(
     """Written once. The name tells apart all that the file depends on."""
     layers = layer_count(args, shape)
     name = f"{shape}-{layers}"
+    name += f"-{args.weights.lower()}" if args.weights else ""
     name += f"-{len(vocabulary.tokens)}" if vocabulary else ""
     name += f"-{zlib.crc32(template.encode()):08x}" if template else ""
     model = Path(args.cache, "standins", f"{name}.gguf")
     if not model.exists():
         progress(f"Writing {model}")
         quantized = shape != "narrow"  # whose rows are shorter than a block
-        write_gguf(model, "qwen35moe", shape, layers, quantized, template, vocabulary=vocabulary)
+        write_gguf(
+            model,
+            "qwen35moe",
+            shape,
+            layers,
+            quantized,
+            template,
+            vocabulary=vocabulary,
+            weights=args.weights,
+        )
     return model

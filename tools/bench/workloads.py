@@ -1,5 +1,8 @@
 """Raw speed. Each workload gives one or two rows of the table, in tokens a second."""
 
+import os
+import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,18 +10,23 @@ from dataclasses import dataclass
 
 from tests.models.standin import SHAPES
 from tools.bench.client import Client, Timing
+from tools.bench.report import cpu_of_each_core
 from tools.bench.servers import BenchError, Launcher, Setup, running
 from tools.bench.suite import Figures, Suite, standin
 
-PEER_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024 --ctx-checkpoints 0 -cram 0"
+KERNEL_FLAGS = "-fa on -ctk q8_0 -ctv q8_0 -rtr -ub 1024"
+PEER_FLAGS = f"{KERNEL_FLAGS} --ctx-checkpoints 0 -cram 0"
 CONTEXT_MARGIN = 256
 STREAMS = 4
 SHORT_PROMPT = 16
 PREFILL_PROMPT = 1024
 LONG_PROMPT = 16384
 
+# It ends with its parent, however that ends.
+BUSY_LOOP = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10000))"
 
-def _decode_rate(timing: Timing, tokens: int) -> float:
+
+def decode_rate(timing: Timing, tokens: int) -> float:
     """The first token comes of the prompt, so the clock starts there."""
     if timing.done <= timing.first_text:
         raise BenchError("the answer came in one piece, so its decoding cannot be timed")
@@ -26,7 +34,7 @@ def _decode_rate(timing: Timing, tokens: int) -> float:
 
 
 def _decode(client: Client, tokens: int) -> Figures:
-    return {"Decode": _decode_rate(client.complete(client.prompt(SHORT_PROMPT), tokens), tokens)}
+    return {"Decode": decode_rate(client.complete(client.prompt(SHORT_PROMPT), tokens), tokens)}
 
 
 def _prefill(client: Client, _tokens: int) -> Figures:
@@ -43,11 +51,23 @@ def _streams(client: Client, tokens: int) -> Figures:
     return {"Four streams, total": STREAMS * tokens / seconds}
 
 
+def _crowded(client: Client, tokens: int) -> Figures:
+    """Between two runs alone, so that the machine's drift cancels."""
+    before = _decode(client, tokens)["Decode"]
+    with subprocess.Popen([sys.executable, "-c", BUSY_LOOP]) as rival:
+        try:
+            crowded = _decode(client, tokens)["Decode"]
+        finally:
+            rival.kill()
+    alone = (before + _decode(client, tokens)["Decode"]) / 2
+    return {"Decode beside a busy process": crowded, "% of decode alone": 100 * crowded / alone}
+
+
 def _long(client: Client, tokens: int) -> Figures:
     timing = client.complete(client.prompt(LONG_PROMPT), tokens)
     return {
         "Prefill to 16K": LONG_PROMPT / (timing.first_text - timing.sent),
-        "Decode at 16K": _decode_rate(timing, tokens),
+        "Decode at 16K": decode_rate(timing, tokens),
     }
 
 
@@ -69,6 +89,7 @@ WORKLOADS = {
     "decode": Workload(_decode),
     "prefill": Workload(_prefill),
     "streams": Workload(_streams),
+    "crowded": Workload(_crowded),
     "16k": Workload(_long, streams=1, longest_prompt=LONG_PROMPT),
 }
 
@@ -76,6 +97,9 @@ WORKLOADS = {
 def speed_suite(args: Namespace) -> Suite:
     shape = args.shape or "35b-a3b"
     model = standin(args, shape)
+    if "crowded" in args.rows:
+        # Servers and the rival inherit this. Otherwise the rival would find an idle processor.
+        os.sched_setaffinity(0, cpu_of_each_core()[: args.threads])
     plan: dict[Setup, list[Workload]] = {}
     for workload in (WORKLOADS[row] for row in args.rows if row in WORKLOADS):
         # llama-server gives each stream an equal part of the context.
