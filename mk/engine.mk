@@ -6,7 +6,7 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototy
 
 # Expanded late: the packages may be installed by an earlier target of the same run.
 MOE_CPPFLAGS = -std=c11 -D_GNU_SOURCE -I. $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
-MOE_CFLAGS = $(WARNINGS) -pthread -fPIC -fvisibility=hidden
+MOE_CFLAGS = $(WARNINGS) -pthread -fPIC -fvisibility=hidden -ffp-contract=off
 MOE_LIBS = $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
 
 FLAGS_asan := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -14,13 +14,19 @@ FLAGS_tsan := -O1 -fsanitize=thread
 
 # Only these folders are compiled for more than the baseline; the engine picks one at run time.
 ISA_avx2 := -mavx2 -mfma -mf16c -ffp-contract=fast
+ISA_avxvnni := $(ISA_avx2)
 ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+ISA_dotprod := -march=armv8.2-a+dotprod -ffp-contract=fast
+ISA_i8mm := -march=armv8.2-a+dotprod+i8mm -ffp-contract=fast
 isa_flags = $(ISA_$(notdir $(patsubst %/,%,$(dir $(1)))))
+# GCC refuses an -mcpu beside another -march.
+own_flags = $(if $(call isa_flags,$(1)),$(patsubst -mcpu=%,-mtune=%,$(CFLAGS)),$(CFLAGS))
 
-ENGINE_SOURCES := $(sort $(shell find engine kernels -name '*.c'))
-ifeq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
-ENGINE_SOURCES := $(filter-out kernels/cpu/avx%,$(ENGINE_SOURCES))
-endif
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
+X86_SOURCES := $(wildcard kernels/cpu/avx*/*.c)
+ARM_SOURCES := $(wildcard kernels/cpu/dotprod/*.c kernels/cpu/i8mm/*.c)
+ENGINE_SOURCES := $(filter-out $(if $(filter x86_64,$(MACHINE)),,$(X86_SOURCES)) \
+	$(if $(filter aarch64,$(MACHINE)),,$(ARM_SOURCES)),$(sort $(shell find engine kernels -name '*.c')))
 MOECTL_SOURCES := $(wildcard tools/moectl/*.c)
 
 # tests/NAME_test.c is a cmocka program and tests/probes/NAME.c a program that Python tests drive.
@@ -30,7 +36,7 @@ SUPPORT_SOURCES := $(wildcard tests/support/*.c)
 define flavour
 $(1)/obj/%.o: %.c
 	@mkdir -p $$(@D)
-	$$(CC) $$(MOE_CPPFLAGS) $$(CPPFLAGS) $$(MOE_CFLAGS) $$(CFLAGS) $(2) $$(call isa_flags,$$<) \
+	$$(CC) $$(MOE_CPPFLAGS) $$(CPPFLAGS) $$(MOE_CFLAGS) $$(call own_flags,$$<) $(2) $$(call isa_flags,$$<) \
 		-MMD -MP -c $$< -o $$@
 
 $(1)/libmoe.a: $(ENGINE_SOURCES:%.c=$(1)/obj/%.o)

@@ -7,7 +7,8 @@ CUDA_TIDY ?= clang-tidy-19
 
 LINT_FILES := $(sort $(shell find $(wildcard engine kernels ngx_moe_module tests tools) -name '*.[ch]' \
 	-o -name '*.cu' -o -name '*.cuh'))
-TIDY_SOURCES := $(ENGINE_SOURCES) $(filter-out engine/% kernels/%,$(filter %.c,$(LINT_FILES)))
+TIDY_SOURCES := $(ENGINE_SOURCES) $(if $(ON_X86),$(ARM_SOURCES)) \
+	$(filter-out engine/% kernels/%,$(filter %.c,$(LINT_FILES)))
 TIDY_SOURCES := $(filter-out $(if $(NVCC),,$(STANDIN_SOURCES)),$(TIDY_SOURCES))
 SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' --exclude='*.py*' $(wildcard .ci scripts tools))
 
@@ -32,6 +33,9 @@ lint-tidy: $(TIDY_SOURCES:%.c=$(BUILD)/tidy/%.ok) $(if $(NVCC),$(CUDA_SOURCES:%=
 TIDY_MODULE := $(filter $(BUILD)/tidy/ngx_moe_module/%,$(TIDY_SOURCES:%.c=$(BUILD)/tidy/%.ok))
 $(TIDY_MODULE): TIDY_FLAGS = $(NGINX_CPPFLAGS)
 $(TIDY_MODULE): | nginx-headers
+
+$(ARM_SOURCES:%.c=$(BUILD)/tidy/%.ok): \
+	TIDY_FLAGS = $(if $(ON_X86),--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include)
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(LINT_FILES)) .clang-tidy
 	@mkdir -p $(@D)

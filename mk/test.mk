@@ -15,7 +15,9 @@ test-programs: module $(C_TESTS) $(BUILD)/moectl $(BUILD)/asan/moectl \
 test-full-programs: test-programs $(if $(NVCC),cuda emulated-all)
 
 test: PYTEST_SELECTION = -m "not slow"
-test test-full: deps-test
+test: deps-test
+test-full: deps-full
+test test-full:
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $@-programs
 	@MOE_BUILD="$(BUILD)" \
 	MOE_REAL_MODEL="$${MOE_REAL_MODEL-$$($(FETCH) HuggingFaceTB/SmolLM2-135M-Instruct)}" \

@@ -188,13 +188,16 @@ static void check_experts(const moe_type *types, int tokens, float tolerance)
 static void sums_float_experts(void **state)
 {
     (void)state;
-    check_experts((moe_type[]){MOE_F32, MOE_F16, MOE_BF16}, MOST_TOKENS, FLOAT_TOLERANCE);
+    static const int tokens[] = {1, 3, 5, 16, 17, MOST_TOKENS};
+    for (size_t i = 0; i < sizeof(tokens) / sizeof(*tokens); i++)
+        check_experts((moe_type[]){MOE_F32, MOE_F16, MOE_BF16}, tokens[i], FLOAT_TOLERANCE);
 }
 
 static void sums_experts_of_mixed_types(void **state)
 {
     (void)state;
     check_experts((moe_type[]){MOE_Q4_K, MOE_Q8_0, MOE_F16}, 1, INT8_TOLERANCE);
+    check_experts((moe_type[]){MOE_Q5_K, MOE_Q6_K, MOE_Q8_0}, 9, INT8_TOLERANCE);
     check_experts((moe_type[]){MOE_Q6_K, MOE_Q4_0, MOE_Q5_K}, 23, INT8_TOLERANCE);
 }
 

@@ -39,19 +39,20 @@ typedef struct kernel {
     int variant;
 } kernel;
 
-static moe_dsp tiers[MOE_CPU_AVX512 + 1];
+static moe_dsp tiers[MOE_CPU_TIERS];
 static int typical_keys = 1017;
 
-static void prepare_product(trial *t, bool typical, int tokens)
+static void prepare_product(trial *t, bool typical, int tokens, int height)
 {
     const moe_type type = t->variant;
     const int block = moe_types[type].block_values;
-    const int rows = typical || data_int(0, 1) ? MOE_PANEL : data_int(1, MOE_PANEL);
+    const int rows = typical || data_int(0, 1) ? height : data_int(1, height);
     const int cols = typical ? 2048 : block * data_int(1, 1280 / block);
     const moe_matrix matrix = data_matrix(type, rows, cols, !typical);
-    t->panel = (moe_panel){matrix.data, matrix.stride, rows, cols, matrix.data, 4};
+    const int streams = typical || data_int(0, 1) ? 4 : 1;
+    t->panel = (moe_panel){matrix.data, matrix.stride, rows, cols, matrix.data, streams, height};
     t->tokens = tokens;
-    t->count = (size_t)tokens * MOE_PANEL;
+    t->count = (size_t)tokens * height;
     t->work = (double)rows * cols * tokens;
 
     for (int i = 0; i < tokens; i++) {
@@ -66,32 +67,37 @@ static void prepare_product(trial *t, bool typical, int tokens)
     }
 }
 
+static int dot_height(bool typical)
+{
+    return typical ? MOE_PANEL : MOE_TALL_PANEL >> data_int(0, 4);
+}
+
 static void prepare_dot(trial *t, bool typical)
 {
-    prepare_product(t, typical, typical ? 1 : data_int(1, MOE_DOT_TOKENS - 1));
+    prepare_product(t, typical, typical ? 1 : data_int(1, MOE_DOT_TOKENS - 1), dot_height(typical));
 }
 
 static void prepare_dot_most(trial *t, bool typical)
 {
-    prepare_product(t, typical, MOE_DOT_TOKENS);
+    prepare_product(t, typical, MOE_DOT_TOKENS, dot_height(typical));
 }
 
 static void prepare_tile_few(trial *t, bool typical)
 {
-    prepare_product(t, typical, typical ? MOE_DOT_TOKENS : data_int(1, MOE_DOT_TOKENS));
+    prepare_product(t, typical, typical ? MOE_DOT_TOKENS : data_int(1, MOE_DOT_TOKENS), MOE_PANEL);
 }
 
 static void prepare_tile(trial *t, bool typical)
 {
-    prepare_product(t, typical, typical ? 32 : data_int(5, 20));
+    prepare_product(t, typical, typical ? 32 : data_int(5, 20), MOE_PANEL);
 }
 
 static void run_product(moe_product_fn *product, const trial *t, float *out)
 {
     product(out, &t->panel, t->rows, t->tokens);
-    for (int row = t->panel.rows; row < MOE_PANEL; row++)
+    for (int row = t->panel.rows; row < t->panel.pitch; row++)
         for (int i = 0; i < t->tokens; i++)
-            out[i * MOE_PANEL + row] = 0;
+            out[i * t->panel.pitch + row] = 0;
 }
 
 static void run_dot(const moe_dsp *dsp, const trial *t, float *out)
@@ -300,7 +306,9 @@ static void agrees_with_plain(void **state)
         float *expected = data_bytes(t.count * sizeof(float));
         k->run(&tiers[MOE_CPU_PLAIN], &t, expected);
 
-        for (moe_cpu_tier tier = MOE_CPU_AVX2; tier <= moe_cpu_best_tier(); tier++) {
+        MOE_EACH_TIER (tier) {
+            if (tier == MOE_CPU_PLAIN)
+                continue;
             float *found = data_bytes(t.count * sizeof(float));
             k->run(&tiers[tier], &t, found);
             if (k->run == run_quantize)
@@ -317,7 +325,7 @@ static void agrees_with_plain(void **state)
 static void nan_survives_quantizing(void **state)
 {
     (void)state;
-    for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++) {
+    MOE_EACH_TIER (tier) {
         for (moe_input_form form = 0; form < MOE_INPUT_FLOAT; form++) {
             moe_input_chunk chunk;
             float *in = data_floats(MOE_CHUNK, -1, 1);
@@ -353,7 +361,7 @@ static double best_rate(const kernel *k, const moe_dsp *dsp, const trial *t)
 static void print_rates(const char *name)
 {
     printf("%-18s", "G/s, one core");
-    for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++)
+    MOE_EACH_TIER (tier)
         printf("%9s", moe_cpu_tier_name(tier));
     for (const kernel *k = kernels; k < kernels + KERNEL_COUNT; k++) {
         if (!strstr(k->name, name))
@@ -361,7 +369,7 @@ static void print_rates(const char *name)
         trial t = {.variant = k->variant};
         k->prepare(&t, true);
         printf("\n%-18s", k->name);
-        for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++)
+        MOE_EACH_TIER (tier)
             printf("%9.1f", best_rate(k, &tiers[tier], &t) / 1e9);
         data_release();
     }
@@ -370,7 +378,7 @@ static void print_rates(const char *name)
 
 int main(int argc, char **argv)
 {
-    for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++)
+    MOE_EACH_TIER (tier)
         moe_dsp_init(&tiers[tier], tier);
     if (argc > 1 && !strcmp(argv[1], "--time")) {
         if (argc > 3)

@@ -288,6 +288,11 @@ void moe_forward_watch(moe_forward *forward, bool (*unwanted)(void *context), vo
     forward->context = context;
 }
 
+moe_device *moe_forward_cpu(moe_forward *forward)
+{
+    return forward->stages[MOE_CPU].device;
+}
+
 int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err)
 {
     if (forward->unfinished && moe_wait_for_all(forward, err))

@@ -42,6 +42,9 @@ void moe_forward_free(moe_forward *forward);
  */
 void moe_forward_watch(moe_forward *forward, bool (*unwanted)(void *context), void *context);
 
+/* For attaching a meter. */
+moe_device *moe_forward_cpu(moe_forward *forward);
+
 /* What one sequence adds in a step. */
 typedef struct moe_chunk {
     const int32_t *tokens; /* valid ids */

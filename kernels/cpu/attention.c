@@ -7,7 +7,7 @@
 #include "kernels/cpu/device.h"
 #include "kernels/kv.h"
 
-#define PAGES_A_SPLIT 8
+#define PAGES_A_SPLIT 2
 
 typedef struct attention_job {
     const moe_cpu *cpu;
@@ -58,34 +58,44 @@ static void store(moe_kv_plane plane, int page, int row, const float *in, int si
     moe_encode_row(plane.type, (uint8_t *)to, in, size);
 }
 
-static void prepare_token(const void *argument, int token, int thread)
+static void prepare_query(const attention_job *job, int token, int head)
 {
-    const attention_job *job = argument;
     const moe_attention *layer = job->layer;
     const int size = layer->head_size;
-    (void)thread;
+    float *query = query_of(layer, token, head);
+    norm_and_turn(job, query, layer->query_gain, token);
+    job->cpu->dsp.scale(query, query, 1 / sqrtf((float)size), NULL, size);
+    if (moe_kv_rotates_keys(layer->key_type))
+        moe_kv_rotate(query, size);
+}
 
-    for (int head = 0; head < layer->heads; head++) {
-        float *query = query_of(layer, token, head);
-        norm_and_turn(job, query, layer->query_gain, token);
-        job->cpu->dsp.scale(query, query, 1 / sqrtf((float)size), NULL, size);
-        if (moe_kv_rotates_keys(layer->key_type))
-            moe_kv_rotate(query, size);
-    }
-
+static void store_pair(const attention_job *job, int token, int head)
+{
+    const moe_attention *layer = job->layer;
     const moe_run *run = job->step->runs;
     while (token >= run->first + run->count)
         run++;
+    const int size = layer->head_size;
     const int index = run->past + token - run->first, row = index % MOE_PAGE_TOKENS;
     const int page = job->step->pages[run->first_page + index / MOE_PAGE_TOKENS];
-    for (int head = 0; head < layer->kv_heads; head++) {
-        const size_t at = ((size_t)token * layer->kv_heads + head) * size;
-        norm_and_turn(job, layer->keys + at, layer->key_gain, token);
-        store(plane_of(layer, layer->key_type, layer->key_pages, head), page, row, layer->keys + at,
-              size, moe_kv_rotates_keys(layer->key_type));
-        store(plane_of(layer, layer->value_type, layer->value_pages, head), page, row,
-              layer->values + at, size, moe_kv_is_packed(layer->value_type));
-    }
+    const size_t at = ((size_t)token * layer->kv_heads + head) * size;
+    norm_and_turn(job, layer->keys + at, layer->key_gain, token);
+    store(plane_of(layer, layer->key_type, layer->key_pages, head), page, row, layer->keys + at,
+          size, moe_kv_rotates_keys(layer->key_type));
+    store(plane_of(layer, layer->value_type, layer->value_pages, head), page, row,
+          layer->values + at, size, moe_kv_is_packed(layer->value_type));
+}
+
+/* A task is one head of one token: those of the queries, then those of the keys and values. */
+static void prepare_task(const void *argument, int task, int thread)
+{
+    const attention_job *job = argument;
+    const int heads = job->layer->heads, all = heads + job->layer->kv_heads;
+    (void)thread;
+    if (task % all < heads)
+        prepare_query(job, task / all, task % all);
+    else
+        store_pair(job, task / all, task % all - heads);
 }
 
 /* A run's rows for one KV head go token by token, and head by head within a token. */
@@ -158,18 +168,19 @@ static void attend_task(const void *argument, int task, int thread)
             finish_row(job, block, row, result.out + row * layer->head_size, total[row]);
 }
 
-/* The first split of a block gathers the others, which follow it. */
+/* The splits of a block follow each other, and share out its rows. */
 static void merge_task(const void *argument, int task, int thread)
 {
     const attention_job *job = argument;
-    const moe_query_block *block = &job->cpu->query_blocks[task];
+    const int split = job->cpu->query_blocks[task].split;
+    const moe_query_block *block = &job->cpu->query_blocks[task - split];
     const moe_dsp *dsp = &job->cpu->dsp;
     const int size = job->layer->head_size;
     (void)thread;
-    if (block->splits == 1 || block->split)
+    if (block->splits == 1)
         return;
 
-    for (int row = 0; row < block->rows; row++) {
+    for (int row = split; row < block->rows; row += block->splits) {
         float peak = MOE_NO_PEAK;
         for (int i = 0; i < block->splits; i++)
             peak = fmaxf(peak, *partial_at(job, block[i].partial + row).peak);
@@ -215,7 +226,8 @@ void moe_cpu_attention(moe_device *device, const moe_attention *layer, const moe
 {
     const moe_cpu *cpu = (moe_cpu *)device;
     attention_job job = {cpu, layer, step, layer->heads / layer->kv_heads, 0, 0};
-    moe_cpu_each_row(cpu, prepare_token, &job, step->tokens);
+    moe_cpu_run(cpu, step->tokens, prepare_task, &job,
+                step->tokens * (layer->heads + layer->kv_heads));
 
     const int wanted =
         imin(MOE_QUERY_BLOCKS, MOE_SPLITS_A_THREAD * moe_cpu_threads(cpu, step->tokens));

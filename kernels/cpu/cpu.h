@@ -4,18 +4,30 @@
 
 #include "kernels/backend.h"
 
-/* Each tier overrides what it improves of the one before. */
+/* Sets of kernels, from the slowest to the fastest of each architecture. */
 typedef enum {
     MOE_CPU_PLAIN,
-    MOE_CPU_AVX2,   /* with FMA and F16C */
-    MOE_CPU_AVX512, /* F, BW, DQ, VL and VNNI */
+    MOE_CPU_AVX2,    /* with FMA and F16C */
+    MOE_CPU_AVXVNNI, /* which most processors with AVX-512 lack */
+    MOE_CPU_AVX512,  /* F, BW, DQ, VL and VNNI */
+    MOE_CPU_DOTPROD,
+    MOE_CPU_I8MM,
+    MOE_CPU_TIERS,
 } moe_cpu_tier;
 
+bool moe_cpu_has_tier(moe_cpu_tier tier);
 moe_cpu_tier moe_cpu_best_tier(void);
 const char *moe_cpu_tier_name(moe_cpu_tier tier);
 
+/* MOE_CPU_TIERS if this processor has none of that name. */
+moe_cpu_tier moe_cpu_tier_named(const char *name);
+
+#define MOE_EACH_TIER(tier)                                                   \
+    for (moe_cpu_tier tier = MOE_CPU_PLAIN; (tier) < MOE_CPU_TIERS; (tier)++) \
+        if (moe_cpu_has_tier(tier))
+
 typedef struct moe_cpu_options {
-    moe_cpu_tier tier; /* at most moe_cpu_best_tier() */
+    moe_cpu_tier tier; /* one that the processor has */
     int threads;       /* the caller's included */
     int batch_threads; /* for operations over many tokens */
 } moe_cpu_options;

@@ -9,6 +9,7 @@
 #include "kernels/cpu/device.h"
 
 #define STRETCH 32
+#define HISTORY_CHANNELS 1024 /* in a task */
 #define UNIT_EPS 1e-6f
 
 typedef struct deltanet_job {
@@ -124,27 +125,30 @@ static void head_task(const void *argument, int task, int thread)
 }
 
 /* Oldest first, so a run shorter than its history can shift that in place. */
-static void keep_history(const deltanet_job *job, const moe_run *run, int after, int slot)
+static void keep_history(const deltanet_job *job, const moe_run *run, int after, int slot,
+                         int first)
 {
     const int rows = job->layer->conv_taps - 1;
+    const size_t bytes = imin(HISTORY_CHANNELS, (int)job->channels - first) * sizeof(float);
     for (int i = 0; i < rows; i++) {
         const float *from = mixed_row(job, run, after - rows + i);
-        float *to = history_of(job, slot) + i * job->channels;
+        float *to = history_of(job, slot) + i * job->channels + first;
         if (from)
-            memcpy(to, from, job->channels * sizeof(float));
+            memcpy(to, from + first, bytes);
         else
-            memset(to, 0, job->channels * sizeof(float));
+            memset(to, 0, bytes);
     }
 }
 
 static void history_task(const void *argument, int task, int thread)
 {
     const deltanet_job *job = argument;
-    const moe_run *run = &job->step->runs[task];
+    const moe_run *run = &job->step->runs[task % job->step->run_count];
+    const int first = task / job->step->run_count * HISTORY_CHANNELS;
     (void)thread;
     for (int i = run->first_save; i < run->first_save + run->saves; i++)
-        keep_history(job, run, job->step->saves[i].after, job->step->saves[i].slot);
-    keep_history(job, run, run->count, run->slot);
+        keep_history(job, run, job->step->saves[i].after, job->step->saves[i].slot, first);
+    keep_history(job, run, run->count, run->slot, first);
 }
 
 void moe_cpu_deltanet(moe_device *device, const moe_deltanet *layer, const moe_step *step)
@@ -160,5 +164,6 @@ void moe_cpu_deltanet(moe_device *device, const moe_deltanet *layer, const moe_s
     };
     moe_cpu_run(cpu, step->tokens, head_task, &job, step->run_count * layer->value_heads);
     /* Several heads read each key's history, so it changes only after all are done. */
-    moe_cpu_run(cpu, step->tokens, history_task, &job, step->run_count);
+    moe_cpu_run(cpu, step->tokens, history_task, &job,
+                step->run_count * ceil_div((int)job.channels, HISTORY_CHANNELS));
 }

@@ -120,6 +120,11 @@ static void lay_out(moe_cpu *cpu, const moe_limits *limits, moe_reserver *memory
     cpu->hidden = moe_reserve(memory, tokens * limits->hidden, sizeof(float));
     cpu->hidden_inputs = moe_reserve(memory, hidden_chunks, sizeof(moe_input_chunk));
 
+    const size_t width = (size_t)ceil_div(limits->inputs, MOE_TALL_PANEL) * MOE_TALL_PANEL;
+    const size_t gathered = (size_t)imin(limits->tokens, MOE_GATHERED_TOKENS) * limits->used;
+    cpu->gathered = moe_reserve(memory, gathered * width, sizeof(float));
+    cpu->arrivals = moe_reserve(memory, width / MOE_LOW_PANEL, sizeof(atomic_int));
+
     const size_t rows = threads * MOE_SPLITS_A_THREAD * MOE_ATTEND_ROWS;
     cpu->partial_rows = (int)rows;
     cpu->query_blocks = moe_reserve(memory, MOE_QUERY_BLOCKS, sizeof(moe_query_block));
@@ -163,7 +168,10 @@ int moe_cpu_threads(const moe_cpu *cpu, int tokens)
 
 void moe_cpu_run(const moe_cpu *cpu, int tokens, moe_task_fn *fn, const void *job, int tasks)
 {
-    moe_pool_run(cpu->pool, moe_cpu_threads(cpu, tokens), fn, job, tasks);
+    if (cpu->meter && cpu->meter->rehearses)
+        moe_cpu_rehearse(cpu, moe_cpu_threads(cpu, tokens), fn, job, tasks);
+    else
+        moe_pool_run(cpu->pool, moe_cpu_threads(cpu, tokens), fn, job, tasks);
 }
 
 typedef struct row_job {

@@ -2,7 +2,10 @@
 #ifndef MOE_KERNELS_CPU_DEVICE_H
 #define MOE_KERNELS_CPU_DEVICE_H
 
+#include <stdatomic.h>
+
 #include "kernels/cpu/dsp.h"
+#include "kernels/cpu/meter.h"
 #include "kernels/cpu/pool.h"
 
 /* Floats of scratch a thread. Attention needs the most. */
@@ -10,6 +13,9 @@
 
 /* Most tokens in one call of a product kernel. */
 #define MOE_BLOCK_TOKENS 192
+
+/* Up to here, routed experts keep all their results before they sum them. */
+#define MOE_GATHERED_TOKENS 16
 
 /* Tokens in a task of an operation that works row by row. */
 #define MOE_ROW_TASK 8
@@ -37,6 +43,8 @@ typedef struct moe_cpu {
     moe_dsp dsp;
     moe_pool *pool;
     struct moe_allocation *allocations;
+    moe_meter *meter; /* or NULL */
+    moe_backend metered;
 
     float *scratch;                           /* [thread][MOE_SCRATCH] */
     moe_input_chunk *inputs[MOE_INPUT_FLOAT]; /* the current input in each quantized form */
@@ -46,6 +54,8 @@ typedef struct moe_cpu {
     moe_group *groups;
     float *hidden;
     moe_input_chunk *hidden_inputs;
+    float *gathered;      /* [panel][choice][height] */
+    atomic_int *arrivals; /* [panel]; zeros between jobs */
 
     moe_query_block *query_blocks;
     moe_attended partials;
@@ -60,6 +70,7 @@ static inline float *moe_cpu_scratch(const moe_cpu *cpu, int thread)
 /* The threads for an operation over this many tokens. */
 int moe_cpu_threads(const moe_cpu *cpu, int tokens);
 void moe_cpu_run(const moe_cpu *cpu, int tokens, moe_task_fn *fn, const void *job, int tasks);
+void moe_cpu_rehearse(const moe_cpu *cpu, int threads, moe_task_fn *fn, const void *job, int tasks);
 
 /* Calls `fn` with each of `rows` as its task, in parallel where there are enough. */
 void moe_cpu_each_row(const moe_cpu *cpu, moe_task_fn *fn, const void *job, int rows);

@@ -12,6 +12,15 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define unrolled_for(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
+/* A loop whose rounds share no loads. GCC would keep them for the next round, on the stack. */
+#define separate_for(counter, end, step) \
+    for (int(counter) = 0; (counter) < (end); (counter) += (step), forget_memory())
+
+ALWAYS_INLINE void forget_memory(void)
+{
+    __asm__ volatile("" : : : "memory");
+}
+
 static inline int imin(int a, int b)
 {
     return a < b ? a : b;
@@ -31,6 +40,8 @@ static inline int ceil_div(int a, int b)
 
 #define MOE_CHUNK 256
 #define MOE_PANEL 32
+#define MOE_LOW_PANEL 8
+#define MOE_TALL_PANEL 128
 #define MOE_DOT_TOKENS 4
 
 /* For stamping out a kernel once a type. */
@@ -64,26 +75,46 @@ typedef struct moe_input_chunk {
     alignas(64) int8_t q[MOE_CHUNK];
     float scale[8];
     float sum[8], half_sum[16]; /* of scale * q over 32 and over 16, for weights with an offset */
-    int32_t start[8];           /* MOE_FLOAT_ORIGIN - 128 * sum of q, for signed weights */
+    /* MOE_FLOAT_ORIGIN less what unsigned weights add: 128 * sum of q, or if wide 32 * its halves
+     */
+    int32_t start[16];
 } moe_input_chunk;
 
 /* The bits of 1.5 * 2^23. An integer sum that starts here is a float with no conversion. */
 #define MOE_FLOAT_ORIGIN 0x4b400000
 #define MOE_FLOAT_ORIGIN_VALUE 0x1.8p23f
 
+/* Fills in a group from its scale and the sums of its two halves' q. */
+static inline void moe_describe_group(moe_input_chunk *chunk, moe_input_form form, int group,
+                                      float scale, int first, int last)
+{
+    chunk->scale[group] = scale;
+    chunk->sum[group] = scale * (float)(first + last);
+    chunk->half_sum[2 * group] = scale * (float)first;
+    chunk->half_sum[2 * group + 1] = scale * (float)last;
+    if (form == MOE_INPUT_WIDE) {
+        chunk->start[2 * group] = MOE_FLOAT_ORIGIN - 32 * first;
+        chunk->start[2 * group + 1] = MOE_FLOAT_ORIGIN - 32 * last;
+    } else {
+        chunk->start[group] = MOE_FLOAT_ORIGIN - 128 * (first + last);
+    }
+}
+
 /* A group whose values are all below this is stored as zeros. */
 #define MOE_SMALLEST_PEAK 1e-30f
 
-/* Up to MOE_PANEL rows of a matrix. */
+/* Up to MOE_PANEL rows of a matrix, or for a dot kernel up to MOE_TALL_PANEL. */
 typedef struct moe_panel {
     const uint8_t *data;
     size_t stride;
     int rows, cols;
     const uint8_t *next; /* a guess at the next panel, which is only prefetched */
-    int streams;         /* in how many parts at once: a power of two */
+    int streams;         /* in how many parts at once it is read: 1 or 4 */
+    int pitch;           /* outputs from one token to the next: MOE_PANEL for a tile kernel */
 } moe_panel;
 
-/* out[token][MOE_PANEL], 64-byte aligned. Entries past the panel's rows are left undefined. */
+/* out[token][pitch], 64-byte aligned for a tile kernel. Entries past the panel's rows are left
+ * undefined. */
 typedef void moe_product_fn(float *out, const moe_panel *panel, const void *const *in, int tokens);
 
 /* Attention */
@@ -127,6 +158,9 @@ typedef struct moe_delta {
     float *out;                           /* [token][head_size] */
 } moe_delta;
 
+/* Keeps the multipliers busy for so many rounds. Returns the multiply-adds of one. */
+typedef int moe_idle_fn(int rounds);
+
 typedef struct moe_dsp {
     /* `count` is a multiple of 32. NaN in a group gives it a NaN scale. */
     void (*quantize)(moe_input_chunk *out, const float *in, int count, moe_input_form form);
@@ -150,6 +184,8 @@ typedef struct moe_dsp {
     /* `scratch` holds MOE_ATTEND_SCRATCH floats. */
     void (*attend)(const moe_attended *result, const moe_attend *block, float *scratch);
     void (*delta_rule)(float *state, const moe_delta *run);
+
+    moe_idle_fn *multiply_integers, *multiply_reals; /* for measuring the ceilings */
 } moe_dsp;
 
 void moe_dsp_init(moe_dsp *dsp, moe_cpu_tier tier);
@@ -159,8 +195,15 @@ void moe_dsp_init_dot_avx2(moe_dsp *dsp);
 void moe_dsp_init_quantize_avx2(moe_dsp *dsp);
 void moe_dsp_init_tile_avx2(moe_dsp *dsp);
 void moe_dsp_init_float_avx2(moe_dsp *dsp);
+void moe_dsp_init_dot_avxvnni(moe_dsp *dsp);
+void moe_dsp_init_tile_avxvnni(moe_dsp *dsp);
 void moe_dsp_init_dot_avx512(moe_dsp *dsp);
 void moe_dsp_init_tile_avx512(moe_dsp *dsp);
 void moe_dsp_init_float_avx512(moe_dsp *dsp);
+void moe_dsp_init_dot_dotprod(moe_dsp *dsp);
+void moe_dsp_init_quantize_dotprod(moe_dsp *dsp);
+void moe_dsp_init_tile_dotprod(moe_dsp *dsp);
+void moe_dsp_init_float_dotprod(moe_dsp *dsp);
+void moe_dsp_init_tile_i8mm(moe_dsp *dsp);
 
 #endif

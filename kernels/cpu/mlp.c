@@ -12,17 +12,17 @@ typedef struct mlp_job {
     moe_input input, hidden;
     float *sum;
     int groups;
-    int span; /* output rows in a task of routed experts */
+    int height, panels; /* of the phase that is running */
 } mlp_job;
 
 static void gate_up_task(const void *argument, int task, int thread)
 {
     const mlp_job *job = argument;
     const moe_cpu *cpu = job->cpu;
-    const int width = job->hidden.cols, panels = ceil_div(width, MOE_PANEL);
+    const int width = job->hidden.cols, height = job->height, panels = job->panels;
     const moe_group *group = &cpu->groups[task / panels];
     const moe_mlp *mlp = group->mlp;
-    const int row = task % panels * MOE_PANEL;
+    const int row = task % panels * height;
 
     const void *gate_in[MOE_BLOCK_TOKENS], *up_in[MOE_BLOCK_TOKENS];
     for (int i = 0; i < group->count; i++) {
@@ -30,17 +30,18 @@ static void gate_up_task(const void *argument, int task, int thread)
         gate_in[i] = moe_input_row(&job->input, moe_input_form_of(mlp->gate.type), token);
         up_in[i] = moe_input_row(&job->input, moe_input_form_of(mlp->up.type), token);
     }
-    const bool last = row + MOE_PANEL >= width && task / panels + 1 < job->groups;
-    const uint8_t *next =
-        last ? group[1].mlp->gate.data : moe_matrix_row(&mlp->gate, row + MOE_PANEL);
+    moe_strip gate_strip = moe_strip_at(&mlp->gate, row, height);
+    moe_strip up_strip = {&mlp->up, row, height, gate_strip.next};
+    gate_strip.next = moe_matrix_row(&mlp->up, row);
+    if (row + height >= width && task / panels + 1 < job->groups)
+        up_strip.next = group[1].mlp->gate.data;
 
     float *gate = moe_cpu_scratch(cpu, thread), *up = gate + MOE_BLOCK_TOKENS * MOE_PANEL;
-    moe_multiply_panel(cpu, gate, &mlp->gate, row, moe_matrix_row(&mlp->up, row), gate_in,
-                       group->count);
-    const int rows = moe_multiply_panel(cpu, up, &mlp->up, row, next, up_in, group->count);
+    moe_multiply_strip(cpu, gate, gate_strip, gate_in, group->count);
+    const int rows = moe_multiply_strip(cpu, up, up_strip, up_in, group->count);
     for (int i = 0; i < group->count; i++)
-        cpu->dsp.swiglu(cpu->hidden + (size_t)(group->first + i) * width + row,
-                        gate + i * MOE_PANEL, up + i * MOE_PANEL, rows);
+        cpu->dsp.swiglu(cpu->hidden + (size_t)(group->first + i) * width + row, gate + i * height,
+                        up + i * height, rows);
 }
 
 /* Each group may need another form, but no row needs two, so they share one buffer. */
@@ -58,46 +59,81 @@ static void quantize_task(const void *argument, int task, int thread)
                                form);
 }
 
-/* Adds a group's output rows from `first` to `end`; `after` is what the thread reads next. */
-static void add_down(const mlp_job *job, const moe_group *group, int first, int end,
-                     const uint8_t *after, int thread)
+static void multiply_down(const mlp_job *job, float *out, const moe_group *group, moe_strip strip)
 {
-    const moe_cpu *cpu = job->cpu;
-    const moe_matrix *down = &group->mlp->down;
-    const moe_choice *choices = cpu->sorted + group->first;
     const void *in[MOE_BLOCK_TOKENS];
-    moe_input_rows(in, &job->hidden, moe_input_form_of(down->type), group->first, group->count);
+    moe_input_rows(in, &job->hidden, moe_input_form_of(strip.matrix->type), group->first,
+                   group->count);
+    moe_multiply_strip(job->cpu, out, strip, in, group->count);
+}
 
-    float *result = moe_cpu_scratch(cpu, thread);
-    for (int row = first; row < end; row += MOE_PANEL) {
-        const uint8_t *next = row + MOE_PANEL < end ? moe_matrix_row(down, row + MOE_PANEL) : after;
-        const int rows = moe_multiply_panel(cpu, result, down, row, next, in, group->count);
-        for (int i = 0; i < group->count; i++)
-            cpu->dsp.add_scaled(job->sum + (size_t)choices[i].token * down->rows + row,
-                                result + i * MOE_PANEL, choices[i].weight, rows);
-    }
+/* Adds the results, [count][height], of the sorted choices from `first` on. */
+static void add_results(const mlp_job *job, int first, int count, const float *results, int row,
+                        int height)
+{
+    const int width = job->input.cols;
+    for (const moe_choice *choice = job->cpu->sorted + first; count--; choice++, results += height)
+        job->cpu->dsp.add_scaled(job->sum + (size_t)choice->token * width + row, results,
+                                 choice->weight, imin(height, width - row));
+}
+
+static void add_down(const mlp_job *job, const moe_group *group, moe_strip strip, int thread)
+{
+    float *results = moe_cpu_scratch(job->cpu, thread);
+    multiply_down(job, results, group, strip);
+    add_results(job, group->first, group->count, results, strip.first, strip.height);
 }
 
 /* The groups of a dense MLP share no token, so they may run at once. */
 static void dense_down_task(const void *argument, int task, int thread)
 {
     const mlp_job *job = argument;
-    const int panels = ceil_div(job->input.cols, MOE_PANEL), row = task % panels * MOE_PANEL;
-    const moe_group *group = &job->cpu->groups[task / panels];
-    add_down(job, group, row, row + MOE_PANEL, moe_matrix_row(&group->mlp->down, row + MOE_PANEL),
+    const moe_group *group = &job->cpu->groups[task / job->panels];
+    add_down(job, group,
+             moe_strip_at(&group->mlp->down, task % job->panels * job->height, job->height),
              thread);
 }
 
+/* Many tokens: a task takes its rows through every expert, a panel at a time. */
 static void routed_down_task(const void *argument, int task, int thread)
 {
     const mlp_job *job = argument;
     const moe_group *groups = job->cpu->groups;
-    const int first = task * job->span, end = imin(first + job->span, job->input.cols);
+    const int first = task * job->height, end = imin(first + job->height, job->input.cols);
     for (int i = 0; i < job->groups; i++) {
-        const uint8_t *after = i + 1 < job->groups ? moe_matrix_row(&groups[i + 1].mlp->down, first)
-                                                   : moe_matrix_row(&groups[0].mlp->down, end);
-        add_down(job, &groups[i], first, end, after, thread);
+        for (int row = first; row < end; row += MOE_PANEL) {
+            moe_strip strip = moe_strip_at(&groups[i].mlp->down, row, MOE_PANEL);
+            if (row + MOE_PANEL >= end)
+                strip.next = i + 1 < job->groups ? moe_matrix_row(&groups[i + 1].mlp->down, first)
+                                                 : moe_matrix_row(&groups[0].mlp->down, end);
+            add_down(job, &groups[i], strip, thread);
+        }
     }
+}
+
+/*
+ * Few tokens: a task is one tall panel of one expert, so a thread reads its matrices straight
+ * through. Whoever brings the last result for some rows adds them all.
+ */
+static void gathered_down_task(const void *argument, int task, int thread)
+{
+    const mlp_job *job = argument;
+    const moe_cpu *cpu = job->cpu;
+    const moe_group *group = &cpu->groups[task / job->panels],
+                    *last = &cpu->groups[job->groups - 1];
+    const int panel = task % job->panels, row = panel * job->height;
+    const int choices = last->first + last->count;
+    float *results = cpu->gathered + (size_t)row * choices;
+    moe_strip strip = moe_strip_at(&group->mlp->down, row, job->height);
+    (void)thread;
+    if (panel + 1 == job->panels && group < last)
+        strip.next = group[1].mlp->down.data;
+
+    multiply_down(job, results + group->first * job->height, group, strip);
+    if (atomic_fetch_add(&cpu->arrivals[panel], 1) + 1 < job->groups)
+        return;
+    atomic_store_explicit(&cpu->arrivals[panel], 0, memory_order_relaxed);
+    add_results(job, 0, choices, results, row, job->height);
 }
 
 static mlp_job new_job(const moe_cpu *cpu, float *sum, const moe_mlp *mlp, const float *in)
@@ -121,12 +157,20 @@ static void add_groups(mlp_job *job, const moe_mlp *mlp, int first, int end)
     moe_input_need(&job->input, &mlp->up);
 }
 
-static void compute_hidden(const mlp_job *job, int tokens)
+/* One task for each panel of each group. `most` tokens are expected in a group. */
+static void run_panels(mlp_job *job, moe_task_fn *fn, const moe_matrix *matrix, int tokens,
+                       int most)
+{
+    job->height = moe_panel_height(job->cpu, matrix, job->groups * matrix->rows, most);
+    job->panels = ceil_div(matrix->rows, job->height);
+    moe_cpu_run(job->cpu, tokens, fn, job, job->groups * job->panels);
+}
+
+static void compute_hidden(mlp_job *job, int tokens)
 {
     const moe_cpu *cpu = job->cpu;
     moe_input_prepare(cpu, &job->input, tokens);
-    moe_cpu_run(cpu, tokens, gate_up_task, job,
-                job->groups * ceil_div(job->hidden.cols, MOE_PANEL));
+    run_panels(job, gate_up_task, &cpu->groups->mlp->gate, tokens, tokens);
     moe_cpu_run(cpu, tokens, quantize_task, job, job->groups);
 }
 
@@ -140,8 +184,7 @@ void moe_cpu_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const float
     mlp_job job = new_job(cpu, sum, mlp, in);
     add_groups(&job, mlp, 0, tokens);
     compute_hidden(&job, tokens);
-    moe_cpu_run(cpu, tokens, dense_down_task, &job,
-                job.groups * ceil_div(job.input.cols, MOE_PANEL));
+    run_panels(&job, dense_down_task, &mlp->down, tokens, tokens);
 }
 
 /* A counting sort, which leaves each expert's end in expert_ends. */
@@ -176,8 +219,12 @@ void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
         return;
     compute_hidden(&job, tokens);
 
+    if (tokens <= MOE_GATHERED_TOKENS) {
+        run_panels(&job, gathered_down_task, &experts->views->down, tokens, 1);
+        return;
+    }
     /* Wide spans reread the hidden rows less often; several a thread even out the finish. */
     const int width = job.input.cols, tasks = 8 * moe_cpu_threads(cpu, tokens);
-    job.span = MOE_PANEL * imax(1, width / MOE_PANEL / tasks);
-    moe_cpu_run(cpu, tokens, routed_down_task, &job, ceil_div(width, job.span));
+    job.height = MOE_PANEL * imax(1, width / MOE_PANEL / tasks);
+    moe_cpu_run(cpu, tokens, routed_down_task, &job, ceil_div(width, job.height));
 }

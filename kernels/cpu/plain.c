@@ -5,7 +5,8 @@
 #include "kernels/blocks.h"
 #include "kernels/cpu/dsp.h"
 
-static void quantize_group(moe_input_chunk *chunk, int group, const float *in, float peak)
+static void quantize_group(moe_input_chunk *chunk, moe_input_form form, int group, const float *in,
+                           float peak)
 {
     const float scale = peak / 127, inverse = peak > MOE_SMALLEST_PEAK ? 127 / peak : 0;
     int sums[2] = {0, 0};
@@ -14,11 +15,7 @@ static void quantize_group(moe_input_chunk *chunk, int group, const float *in, f
         chunk->q[group * 32 + j] = (int8_t)q;
         sums[j / 16] += q;
     }
-    chunk->scale[group] = scale;
-    chunk->sum[group] = scale * (float)(sums[0] + sums[1]);
-    chunk->half_sum[2 * group] = scale * (float)sums[0];
-    chunk->half_sum[2 * group + 1] = scale * (float)sums[1];
-    chunk->start[group] = MOE_FLOAT_ORIGIN - 128 * (sums[0] + sums[1]);
+    moe_describe_group(chunk, form, group, scale, sums[0], sums[1]);
 }
 
 static void quantize_c(moe_input_chunk *out, const float *in, int count, moe_input_form form)
@@ -29,7 +26,7 @@ static void quantize_c(moe_input_chunk *out, const float *in, int count, moe_inp
         const float shared = moe_peak_of(values, MOE_CHUNK);
         for (int group = 0; group < 8; group++) {
             const float *own = values + group * 32;
-            quantize_group(&out[at / MOE_CHUNK], group, own,
+            quantize_group(&out[at / MOE_CHUNK], form, group, own,
                            form == MOE_INPUT_WIDE ? shared : moe_peak_of(own, 32));
         }
     }
@@ -50,10 +47,9 @@ static float dot_floats(const float *a, const float *b, int count)
     return sum;
 }
 
-static void product(moe_type type, float *out, const moe_panel *panel, const void *const *in,
-                    int tokens)
+static void add_rows(moe_type type, float *out, const moe_panel *panel, const void *const *in,
+                     int tokens)
 {
-    memset(out, 0, (size_t)tokens * MOE_PANEL * sizeof(float));
     for (int at = 0; at < panel->cols; at += MOE_CHUNK) {
         const int count = imin(MOE_CHUNK, panel->cols - at);
         const uint8_t *data = panel->data + moe_row_bytes(type, at);
@@ -71,8 +67,20 @@ static void product(moe_type type, float *out, const moe_panel *panel, const voi
                     restored[j] = chunk->scale[j / 32] * (float)chunk->q[j];
             }
             for (int row = 0; row < panel->rows; row++)
-                out[token * MOE_PANEL + row] += dot_floats(weights[row], values, count);
+                out[token * panel->pitch + row] += dot_floats(weights[row], values, count);
         }
+    }
+}
+
+static void product(moe_type type, float *out, const moe_panel *panel, const void *const *in,
+                    int tokens)
+{
+    memset(out, 0, (size_t)tokens * panel->pitch * sizeof(float));
+    for (int first = 0; first < panel->rows; first += MOE_PANEL) {
+        moe_panel part = *panel;
+        part.data += first * panel->stride;
+        part.rows = imin(MOE_PANEL, panel->rows - first);
+        add_rows(type, out + first, &part, in, tokens);
     }
 }
 
@@ -198,6 +206,18 @@ static void delta_rule_c(float *state, const moe_delta *run)
                         first);
 }
 
+/* Plain C multiplies every type as floats. */
+static int multiply_c(int rounds)
+{
+    float sums[32] = {0};
+    for (int round = 0; round < rounds; round++) {
+        unrolled_for (int i = 0; i < 32; i++)
+            sums[i] = sums[i] * 0.5f + 1;
+    }
+    __asm__ volatile("" : : "m"(sums));
+    return 32;
+}
+
 void moe_dsp_init_plain(moe_dsp *dsp)
 {
 #define ASSIGN_PRODUCT(name, type) dsp->dot[type] = dsp->tile[type] = product_##name##_c;
@@ -213,4 +233,5 @@ void moe_dsp_init_plain(moe_dsp *dsp)
     dsp->convolve = convolve_c;
     dsp->attend = attend_c;
     dsp->delta_rule = delta_rule_c;
+    dsp->multiply_integers = dsp->multiply_reals = multiply_c;
 }

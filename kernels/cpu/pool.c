@@ -19,6 +19,8 @@
 #define SPIN_NANOSECONDS 1000000
 /* A yield can cost a whole time slice, so it waits until a thread seems to lack a core. */
 #define YIELD_NANOSECONDS 100000
+/* Less than the turn that Linux gives a thread which shares its core. */
+#define TURN_NANOSECONDS 2000000
 
 typedef struct worker {
     alignas(64) atomic_uint_least64_t range; /* the next task, and in the high half the end */
@@ -27,12 +29,13 @@ typedef struct worker {
     pthread_t thread;
     moe_pool *pool;
     int index;
+    alignas(64) int64_t turn_began;
 } worker;
 
 struct moe_pool {
     moe_task_fn *fn;
     const void *job;
-    atomic_int active;
+    atomic_int active, caller_cpu;
     atomic_bool closing;
     int size;
     alignas(64) atomic_int unfinished;
@@ -70,6 +73,9 @@ static void restore_float_mode(unsigned mode)
 
 static void relax(void)
 {
+#ifdef __aarch64__
+    __asm__ volatile("isb"); /* `yield` does nothing on a core with one thread */
+#endif
 }
 #endif
 
@@ -93,6 +99,28 @@ static int claim(worker *owner, bool from_end)
     }
 }
 
+/* The caller starts every job, so whoever takes turns with it holds up all the others. */
+static void leave_callers_cpu(const moe_pool *pool)
+{
+    const int cpu = sched_getcpu();
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != atomic_load_explicit(&pool->caller_cpu, memory_order_relaxed) ||
+        sched_getaffinity(0, sizeof(allowed), &allowed))
+        return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (!sched_setaffinity(0, sizeof(others), &others))
+        sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+/* Lets a rival have the core now. Later it would take it in the middle of a task. */
+static void end_turn(worker *self)
+{
+    leave_callers_cpu(self->pool);
+    sched_yield();
+    self->turn_began = nanoseconds();
+}
+
 /*
  * A job ends when its tasks have, not when every thread has seen it, so a descheduled thread
  * stalls nobody unless it holds a task. A latecomer reads `fn` only after it has claimed one.
@@ -103,8 +131,15 @@ static void work(moe_pool *pool, int self)
     int done = 0;
     for (int i = 0; i < active; i++) {
         const int owner = (self + i) % active;
-        for (int task; (task = claim(&pool->workers[owner], owner != self)) >= 0; done++)
+        for (int task; (task = claim(&pool->workers[owner], owner != self)) >= 0;) {
             pool->fn(pool->job, task, self);
+            done++;
+            if (self && nanoseconds() - pool->workers[self].turn_began > TURN_NANOSECONDS) {
+                atomic_fetch_sub(&pool->unfinished, done);
+                done = 0;
+                end_turn(&pool->workers[self]);
+            }
+        }
     }
     if (done)
         atomic_fetch_sub(&pool->unfinished, done);
@@ -135,6 +170,8 @@ static void await_call(worker *self)
         return;
     while (sem_wait(&self->bell))
         continue;
+    leave_callers_cpu(self->pool);
+    self->turn_began = nanoseconds();
 }
 
 static void call(worker *other)
@@ -196,6 +233,7 @@ void moe_pool_free(moe_pool *pool)
 static void share(moe_pool *pool, int threads, int tasks)
 {
     atomic_store_explicit(&pool->unfinished, tasks, memory_order_relaxed);
+    atomic_store_explicit(&pool->caller_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store_explicit(&pool->active, threads, memory_order_relaxed);
     for (int i = 0; i < threads; i++) {
         const uint64_t first = (uint64_t)tasks * i / threads;

@@ -5,6 +5,9 @@
 /* Inputs of a block, in values. Below half the largest block, unpacking weights costs more. */
 #define CACHED_INPUTS (MOE_BLOCK_TOKENS * 2048)
 
+#define PANEL_BYTES 72000 /* some microseconds of reading, by which a phase can end unevenly */
+#define TASKS_A_THREAD 4
+
 typedef struct prepare_job {
     const moe_cpu *cpu;
     const moe_input *input;
@@ -42,19 +45,38 @@ int moe_block_tokens(int tokens, int cols)
     return ceil_div(tokens, ceil_div(tokens, most));
 }
 
-int moe_multiply_panel(const moe_cpu *cpu, float *out, const moe_matrix *matrix, int row,
-                       const uint8_t *next, const void *const *in, int tokens)
+int moe_panel_height(const moe_cpu *cpu, const moe_matrix *matrix, int rows, int tokens)
+{
+    if (tokens > cpu->dsp.dot_tokens)
+        return MOE_PANEL;
+    const int tasks = TASKS_A_THREAD * moe_cpu_threads(cpu, tokens);
+    int height = MOE_TALL_PANEL;
+    while (height > MOE_LOW_PANEL &&
+           (height * matrix->stride > PANEL_BYTES || rows < height * tasks))
+        height /= 2;
+    return height;
+}
+
+int moe_multiply_strip(const moe_cpu *cpu, float *out, moe_strip strip, const void *const *in,
+                       int tokens)
 {
     const moe_dsp *dsp = &cpu->dsp;
-    const moe_panel panel = {moe_matrix_row(matrix, row),
+    const moe_matrix *matrix = strip.matrix;
+    const moe_panel panel = {moe_matrix_row(matrix, strip.first),
                              matrix->stride,
-                             imin(MOE_PANEL, matrix->rows - row),
+                             imin(strip.height, matrix->rows - strip.first),
                              matrix->cols,
-                             next,
-                             dsp->streams};
-    (tokens <= dsp->dot_tokens ? dsp->dot : dsp->tile)[matrix->type](out, &panel, in, tokens);
+                             strip.next,
+                             dsp->streams,
+                             strip.height};
+    if (tokens > dsp->dot_tokens && strip.height == MOE_PANEL)
+        dsp->tile[matrix->type](out, &panel, in, tokens);
+    else
+        for (int t = 0; t < tokens; t += MOE_DOT_TOKENS)
+            dsp->dot[matrix->type](out + t * strip.height, &panel, in + t,
+                                   imin(MOE_DOT_TOKENS, tokens - t));
     if (matrix->scale != 1)
-        dsp->scale(out, out, matrix->scale, NULL, tokens * MOE_PANEL);
+        dsp->scale(out, out, matrix->scale, NULL, tokens * strip.height);
     return panel.rows;
 }
 
@@ -62,12 +84,17 @@ typedef struct project_job {
     const moe_cpu *cpu;
     const moe_product *products;
     moe_input input;
-    int tokens, block, panels;
+    int tokens, block, rows, panels;
 } project_job;
 
-static int panels_of(const moe_product *product)
+static int height_of(const project_job *job, const moe_product *product)
 {
-    return ceil_div(product->matrix->rows, MOE_PANEL);
+    return moe_panel_height(job->cpu, product->matrix, job->rows, job->tokens);
+}
+
+static int panels_of(const project_job *job, const moe_product *product)
+{
+    return ceil_div(product->matrix->rows, height_of(job, product));
 }
 
 /* One panel for one block of tokens. */
@@ -78,20 +105,20 @@ static void project_task(const void *argument, int task, int thread)
     const int tokens = imin(job->block, job->tokens - first);
     const moe_product *product = job->products;
     int panel = task % job->panels;
-    for (; panel >= panels_of(product); product++)
-        panel -= panels_of(product);
+    for (; panel >= panels_of(job, product); product++)
+        panel -= panels_of(job, product);
 
     const moe_matrix *matrix = product->matrix;
     const moe_input_form form = moe_input_form_of(matrix->type);
     const void *in[MOE_BLOCK_TOKENS];
     moe_input_rows(in, &job->input, form, first, tokens);
 
-    const int row = panel * MOE_PANEL;
+    const int height = height_of(job, product), row = panel * height;
     float *result = moe_cpu_scratch(job->cpu, thread);
-    const int rows = moe_multiply_panel(job->cpu, result, matrix, row,
-                                        moe_matrix_row(matrix, row + MOE_PANEL), in, tokens);
+    const int rows =
+        moe_multiply_strip(job->cpu, result, moe_strip_at(matrix, row, height), in, tokens);
     for (int i = 0; i < tokens; i++)
-        memcpy(product->out + (size_t)(first + i) * matrix->rows + row, result + i * MOE_PANEL,
+        memcpy(product->out + (size_t)(first + i) * matrix->rows + row, result + i * height,
                rows * sizeof(float));
 }
 
@@ -100,12 +127,14 @@ void moe_cpu_project(moe_device *device, const moe_product *products, int count,
 {
     const moe_cpu *cpu = (moe_cpu *)device;
     const int cols = products[0].matrix->cols;
-    project_job job = {
-        cpu, products, moe_cpu_input(cpu, in, cols), tokens, moe_block_tokens(tokens, cols), 0};
+    project_job job = {cpu, products, moe_cpu_input(cpu, in, cols), tokens,
+                       .block = moe_block_tokens(tokens, cols)};
     for (int i = 0; i < count; i++) {
         moe_input_need(&job.input, products[i].matrix);
-        job.panels += panels_of(&products[i]);
+        job.rows += products[i].matrix->rows;
     }
+    for (int i = 0; i < count; i++)
+        job.panels += panels_of(&job, &products[i]);
     moe_input_prepare(cpu, &job.input, tokens);
     moe_cpu_run(cpu, tokens, project_task, &job, ceil_div(tokens, job.block) * job.panels);
 }

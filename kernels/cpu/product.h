@@ -45,8 +45,26 @@ static inline const uint8_t *moe_matrix_row(const moe_matrix *matrix, int row)
     return matrix->data + imin(row, matrix->rows - 1) * matrix->stride;
 }
 
-/* Multiplies the panel that starts at `row` into out[token][MOE_PANEL]; returns its rows. */
-int moe_multiply_panel(const moe_cpu *cpu, float *out, const moe_matrix *matrix, int row,
-                       const uint8_t *next, const void *const *in, int tokens);
+/*
+ * The rows of a panel, for a job of `rows` in all. With few tokens a tall one is read in longer
+ * streams, and a low one leaves a task for every thread.
+ */
+int moe_panel_height(const moe_cpu *cpu, const moe_matrix *matrix, int rows, int tokens);
+
+/* Rows of a matrix, and a guess at those that the thread reads next. */
+typedef struct moe_strip {
+    const moe_matrix *matrix;
+    int first, height;
+    const uint8_t *next;
+} moe_strip;
+
+static inline moe_strip moe_strip_at(const moe_matrix *matrix, int first, int height)
+{
+    return (moe_strip){matrix, first, height, moe_matrix_row(matrix, first + height)};
+}
+
+/* Writes out[token][height]; returns how many rows the matrix has there. */
+int moe_multiply_strip(const moe_cpu *cpu, float *out, moe_strip strip, const void *const *in,
+                       int tokens);
 
 #endif

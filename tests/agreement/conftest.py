@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.agreement.programs import PROBE, TIERS, run
 from tests.agreement.workshop import Workshop
+from tests.processors.tiers import NATIVE
 
 
 def _folder_from(variable, purpose):
@@ -34,16 +34,7 @@ def llama_cpp():
     return _folder_from("MOE_LLAMA_CPP", "a folder of llama.cpp's binaries")
 
 
-@pytest.fixture(scope="session")
-def present_tiers():
-    present = run(PROBE, "--tiers").split()
-    assert present == list(TIERS[: len(present)])
-    return present
-
-
-@pytest.fixture(params=[pytest.param(TIERS[0], marks=pytest.mark.slow), *TIERS[1:]])
-def tier(request, present_tiers):
-    """The probe's option for each CPU tier in turn."""
-    if request.param not in present_tiers:
-        pytest.skip(f"this CPU cannot run the {request.param} kernels")
+@pytest.fixture(params=[pytest.param(NATIVE[0], marks=pytest.mark.slow), *NATIVE[1:]])
+def tier(request):
+    """The probe's option for each of this processor's tiers. test_emulated.py has the others."""
     return f"--tier={request.param}"

@@ -12,12 +12,12 @@ import numpy as np
 from tests.agreement.cases import Case
 from tests.agreement.reference import Array
 from tests.models.vocabulary import Vocabulary
+from tests.processors.tiers import command_for
 
 BUILD = Path(os.environ.get("MOE_BUILD", "build"))
 PROBE = BUILD / "tests/probes/logits"
 SANITIZED_PROBE = BUILD / "asan/tests/probes/logits"
 MOECTL = BUILD / "asan/moectl"
-TIERS = ("plain", "avx2", "avx512")
 
 # Over 31 tokens at once, a build with BLAS would hand it the products and skip its own kernels.
 LLAMA_CPP_CHUNK = 16
@@ -51,8 +51,9 @@ def probe_rows(
 ) -> list[Array]:
     """Each sequence's logits, [token][vocabulary]."""
     ends = np.cumsum([text.count(",") + 1 for text in sequences])
+    tier = next((text[7:] for text in options if text.startswith("--tier=")), "plain")
     with tempfile.NamedTemporaryFile() as output:
-        run(program, *options, model, output.name, *sequences, env=env)
+        run(*command_for(tier, program), *options, model, output.name, *sequences, env=env)
         return np.split(np.fromfile(output.name, np.float32).reshape(ends[-1], -1), ends[:-1])
 
 

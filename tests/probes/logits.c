@@ -138,17 +138,16 @@ static moe_type parse_cache_type(const char *name)
 
 static moe_cpu_tier parse_tier(const char *name)
 {
-    for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++) {
-        if (strcmp(name, moe_cpu_tier_name(tier)) == 0) {
-            return tier;
-        }
+    const moe_cpu_tier tier = moe_cpu_tier_named(name);
+    if (tier == MOE_CPU_TIERS) {
+        die("not a tier of this CPU: ", name);
     }
-    die("not a tier of this CPU: ", name);
+    return tier;
 }
 
 static _Noreturn void list_tiers(void)
 {
-    for (moe_cpu_tier tier = MOE_CPU_PLAIN; tier <= moe_cpu_best_tier(); tier++) {
+    MOE_EACH_TIER (tier) {
         puts(moe_cpu_tier_name(tier));
     }
     exit(0);

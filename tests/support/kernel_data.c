@@ -2,11 +2,16 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "kernels/blocks.h"
 
 static uint64_t state;
-static void *blocks[4096];
+static struct {
+    void *start;
+    size_t mapped; /* or 0 */
+} blocks[4096];
 static size_t block_count;
 
 void data_seed(uint64_t seed)
@@ -30,13 +35,32 @@ float data_float(float low, float high)
     return low + (high - low) * (float)(next_bits() >> 8) * 0x1p-24f;
 }
 
+static void remember(void *start, size_t mapped)
+{
+    if (block_count == sizeof(blocks) / sizeof(blocks[0]))
+        abort();
+    blocks[block_count].start = start;
+    blocks[block_count++].mapped = mapped;
+}
+
 void *data_bytes(size_t size)
 {
     void *block;
-    if (block_count == sizeof(blocks) / sizeof(blocks[0]) || posix_memalign(&block, 64, size))
+    if (posix_memalign(&block, 64, size))
         abort();
-    blocks[block_count++] = block;
+    remember(block, 0);
     return memset(block, 0xff, size);
+}
+
+/* As at the end of a mapped file. This stops what ASan misses: masked loads, and emulated code. */
+static uint8_t *bytes_before_a_fault(size_t size)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
+    uint8_t *start = mmap(NULL, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE))
+        abort();
+    remember(start, usable + page);
+    return memset(start + usable - size, 0xff, size);
 }
 
 float *data_floats(size_t count, float low, float high)
@@ -54,8 +78,12 @@ void *data_copy(const void *from, size_t size)
 
 void data_release(void)
 {
-    while (block_count)
-        free(blocks[--block_count]);
+    for (; block_count; block_count--) {
+        if (blocks[block_count - 1].mapped)
+            munmap(blocks[block_count - 1].start, blocks[block_count - 1].mapped);
+        else
+            free(blocks[block_count - 1].start);
+    }
 }
 
 static void fill_block(moe_type type, uint8_t *block)
@@ -80,9 +108,11 @@ static void fill_block(moe_type type, uint8_t *block)
 
 moe_matrix data_matrix(moe_type type, int rows, int cols, int ragged)
 {
+    static unsigned made;
     const size_t row_bytes = moe_row_bytes(type, cols);
     const size_t stride = row_bytes + (ragged ? data_int(1, 9) : 0);
-    uint8_t *data = (uint8_t *)data_bytes(1 + (rows - 1) * stride + row_bytes) + 1;
+    const size_t size = (rows - 1) * stride + row_bytes;
+    uint8_t *data = made++ % 2 ? bytes_before_a_fault(size) : (uint8_t *)data_bytes(1 + size) + 1;
     for (int row = 0; row < rows; row++)
         for (size_t at = 0; at < row_bytes; at += moe_types[type].block_bytes)
             fill_block(type, data + row * stride + at);

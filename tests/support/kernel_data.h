@@ -14,7 +14,10 @@ float *data_floats(size_t count, float low, float high);
 void *data_copy(const void *from, size_t size);
 void data_release(void);
 
-/* At an odd address, with gaps between rows if `ragged`. Quantized blocks use their full range. */
+/*
+ * At an odd address or just before an unreadable page, with gaps between rows if `ragged`.
+ * Quantized blocks use their full range.
+ */
 moe_matrix data_matrix(moe_type type, int rows, int cols, int ragged);
 
 /* The largest difference, as a share of the largest expected value. NaN gives infinity. */

@@ -7,6 +7,7 @@ enum {
     MOECTL_USAGE = 2,
 };
 
+int moectl_bench(int argc, char **argv);
 int moectl_check(int argc, char **argv);
 int moectl_convert(int argc, char **argv);
 int moectl_key(int argc, char **argv);

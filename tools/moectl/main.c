@@ -9,6 +9,7 @@ static const struct {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"bench", "time a model on the CPU, beside what the machine could reach", moectl_bench},
     {"check", "compare a GPU with the CPU, or time it", moectl_check},
     {"convert", "write a Hugging Face folder as a GGUF file", moectl_convert},
     {"key", "make an API key and print its line for a keys file", moectl_key},

@@ -77,22 +77,18 @@ static void quantize_chunk(moe_input_chunk *out, const float *in, moe_input_form
     vec_store(out->half_sum + 8,
               _mm256_permutevar8x32_ps(scales, added(twice, _mm256_set1_epi32(4))) *
                   _mm256_cvtepi32_ps(last));
-    _mm256_store_si256((__m256i *)out->start, _mm256_sub_epi32(_mm256_set1_epi32(MOE_FLOAT_ORIGIN),
-                                                               _mm256_slli_epi32(sums, 7)));
-}
-
-static void quantize_avx2(moe_input_chunk *out, const float *in, int count, moe_input_form form)
-{
-    for (; count >= MOE_CHUNK; count -= MOE_CHUNK, in += MOE_CHUNK)
-        quantize_chunk(out++, in, form);
-    if (count) {
-        float padded[MOE_CHUNK] = {0};
-        memcpy(padded, in, count * sizeof(float));
-        quantize_chunk(out, padded, form);
+    ivec *start = (ivec *)out->start;
+    if (form == MOE_INPUT_WIDE) {
+        start[0] = MOE_FLOAT_ORIGIN - 32 * (ivec)first;
+        start[1] = MOE_FLOAT_ORIGIN - 32 * (ivec)last;
+    } else {
+        start[0] = MOE_FLOAT_ORIGIN - 128 * (ivec)sums;
     }
 }
 
+#include "kernels/cpu/vector/quantize_tmpl.h"
+
 void moe_dsp_init_quantize_avx2(moe_dsp *dsp)
 {
-    dsp->quantize = quantize_avx2;
+    dsp->quantize = quantize;
 }

@@ -1,16 +1,11 @@
-/*
- * moe_kv_sketch_term() for a whole chunk. The transform of 32 signs is that of each byte, from a
- * table, followed by one across the four bytes.
- */
+/* moe_kv_sketch_term() for a whole chunk. */
 #ifndef MOE_KERNELS_CPU_AVX2_SKETCH_H
 #define MOE_KERNELS_CPU_AVX2_SKETCH_H
 
 #include <immintrin.h>
 
 #include "kernels/cpu/dsp.h"
-#include "kernels/kv_formats.h"
-
-extern const int8_t moe_sketch_of_byte[256][8];
+#include "kernels/cpu/sketch.h"
 
 /* The sign with which each byte counts in each term. */
 typedef struct sketch_signs {
@@ -24,7 +19,7 @@ ALWAYS_INLINE sketch_signs sketch_signs_of_rows(void)
     const __m256i own_bit = _mm256_set1_epi64x((int64_t)0x8040201008040201);
     sketch_signs signs;
     unrolled_for (int byte = 0; byte < 4; byte++) {
-        const uint32_t negative = MOE_KV_WALSH_ROW(8 * byte) ^ MOE_KV_SKETCH_FLIPS;
+        const uint32_t negative = MOE_SKETCH_NEGATIVES(byte);
         const __m256i bits = _mm256_shuffle_epi8(_mm256_set1_epi32((int)negative), own_byte);
         signs.of_byte[byte] = _mm256_cmpeq_epi8(bits & own_bit, own_bit) | _mm256_set1_epi8(1);
     }

@@ -1,8 +1,14 @@
-/* The tile product on AVX2: sixteen rows by four tokens, with the float sums kept in memory. */
+/* The tile product on AVX2, sixteen rows at a time. */
+#include "kernels/cpu/avx2/unpack.h"
 #include "kernels/cpu/avx2/vec.h"
 
-#define TILE_TOKENS 4
-#include "kernels/cpu/avx2/tile_tmpl.h"
+/* Eight scales; or sixteen steps, each twice in a word, and then a chunk's scale and offset. */
+#define SCALE_WORDS 24
+#define CHUNK_SCALE (VALUE_WORDS + 16)
+#define TILE_TOKENS 6
+#define SIGNED_TOKENS 4
+#define IDLE_PRODUCTS 32
+#include "kernels/cpu/vector/tile_tmpl.h"
 
 ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups)
 {
@@ -11,89 +17,148 @@ ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *dat
                            group_values(type, data, imin(group, groups - 1)));
 }
 
-ALWAYS_INLINE __m256i widen_pairs(__m256i pairs)
+ALWAYS_INLINE void unpack_scales(moe_type type, float *words, const uint8_t *data, int groups)
 {
-    return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    if (kind_of(type) == KIND_SIGNED) {
+        vec_store(words, signed_scales(type, data, groups));
+        return;
+    }
+    const chunk_scales scales = scales_of(type, data);
+    unrolled_for (int half = 0; half < 2; half++) {
+        const __m128i twice = half ? _mm_unpackhi_epi8(scales.steps, scales.steps)
+                                   : _mm_unpacklo_epi8(scales.steps, scales.steps);
+        vec_store(words + 8 * half, (vec)_mm256_cvtepi8_epi16(twice));
+    }
+    vec_store(words + 16, _mm256_blend_ps(scales.scale, scales.offset, 2));
 }
 
-/*
- * Multiplies `count` words from `first` on. Products of signed weights fill 16 bits at once; those
- * of the other kinds are summed in 16 bits, for as many words as their range allows.
- */
-ALWAYS_INLINE void sum_words(weight_kind kind, int tokens, __m256i (*sums)[2], const float *words,
-                             const moe_input_chunk *const *in, int first, int count)
+ALWAYS_INLINE void arrange_values(tile_chunk *chunk)
 {
-    unrolled_for (int i = 0; i < count; i++) {
-        const float *word = words + (first + i) * MOE_PANEL;
+    (void)chunk;
+}
+
+/* The instruction wants one unsigned operand, so the inputs take the weights' signs. */
+ALWAYS_INLINE void add_signed_group(int tokens, vec *totals, const float *words,
+                                    const moe_input_chunk *const *in, int group)
+{
+    __m256i sums[SIGNED_TOKENS][2];
+    unrolled_for (int i = 0; i < 8; i++) {
+        const float *word = words + (8 * group + i) * MOE_PANEL;
         const __m256i weights[2] = {load32(word), load32(word + LANES)};
         unrolled_for (int t = 0; t < tokens; t++) {
-            const __m256i inputs = _mm256_set1_epi32(input_word(in[t], first + i));
+            const __m256i inputs = _mm256_set1_epi32(input_word(in[t], 8 * group + i));
             unrolled_for (int j = 0; j < 2; j++) {
-                if (kind == KIND_SIGNED) {
-                    const __m256i sum = widen_pairs(_mm256_maddubs_epi16(
-                        _mm256_abs_epi8(weights[j]), _mm256_sign_epi8(inputs, weights[j])));
-                    sums[t][j] = i ? _mm256_add_epi32(sums[t][j], sum) : sum;
-                } else {
-                    const __m256i pairs = _mm256_maddubs_epi16(weights[j], inputs);
-                    sums[t][j] = i ? _mm256_add_epi16(sums[t][j], pairs) : pairs;
-                }
+                const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights[j]),
+                                                           _mm256_sign_epi8(inputs, weights[j]));
+                const __m256i sum = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+                sums[t][j] = i ? _mm256_add_epi32(sums[t][j], sum) : sum;
                 /* Keeps the compiler from postponing the sums, which spills their terms. */
                 __asm__("" : "+x"(sums[t][j]));
             }
         }
     }
+    const float *scales = words + (VALUE_WORDS + group) * MOE_PANEL;
+    unrolled_for (int t = 0; t < tokens; t++)
+        unrolled_for (int j = 0; j < 2; j++)
+            totals[t * PANEL_VECS + j] =
+                vec_fma(_mm256_cvtepi32_ps(sums[t][j]) * vec_of(in[t]->scale[group]),
+                        vec_load(scales + j * LANES), totals[t * PANEL_VECS + j]);
 }
 
-/* `part` counts groups of 32, or of 16 for KIND_HALVES. */
-ALWAYS_INLINE void add_part(weight_kind kind, int tokens, float *out, const float *words,
-                            const moe_input_chunk *const *in, int part)
+/*
+ * Sixteen values, whose weights stay in registers while the tokens pass. Products are summed in 16
+ * bits for as long as their range allows, and the step widens them.
+ */
+ALWAYS_INLINE void add_half_group(weight_kind kind, int tokens, ivec (*sums)[2], const float *words,
+                                  const moe_input_chunk *const *in, int half)
 {
-    const int count = kind == KIND_HALVES ? 4 : 8, group = kind == KIND_HALVES ? part / 2 : part;
-    __m256i sums[TILE_TOKENS][2], later[TILE_TOKENS][2];
-    if (kind == KIND_SIGNED) {
-        sum_words(kind, tokens, sums, words, in, part * count, count);
-    } else {
-        sum_words(kind, tokens, sums, words, in, part * count, count / 2);
-        sum_words(kind, tokens, later, words, in, part * count + count / 2, count / 2);
-    }
+    const int span = kind == KIND_HALVES ? 2 : 4;
+    const float *step = words + (VALUE_WORDS + (kind == KIND_HALVES ? half : half / 2)) * MOE_PANEL;
+    const __m256i steps[2] = {load32(step), load32(step + LANES)};
+    __m256i weights[4][2];
+    unrolled_for (int i = 0; i < 4; i++)
+        unrolled_for (int j = 0; j < 2; j++)
+            weights[i][j] = load32(words + (4 * half + i) * MOE_PANEL + j * LANES);
 
-    const float *scales = words + (VALUE_WORDS + part) * MOE_PANEL;
     unrolled_for (int t = 0; t < tokens; t++) {
-        unrolled_for (int j = 0; j < 2; j++) {
-            const __m256i sum = kind == KIND_SIGNED ? sums[t][j]
-                                                    : _mm256_add_epi32(widen_pairs(sums[t][j]),
-                                                                       widen_pairs(later[t][j]));
-            float *to = out + t * MOE_PANEL + j * LANES;
-            vec product = _mm256_cvtepi32_ps(sum) * vec_of(in[t]->scale[group]),
-                total = vec_load(to);
-            if (kind == KIND_HALVES)
-                product -= vec_of(32) * vec_of(in[t]->half_sum[part]);
-            if (kind == KIND_OFFSET)
-                total -= vec_load(scales + 8 * MOE_PANEL + j * LANES) * vec_of(in[t]->sum[group]);
-            vec_store(to, vec_fma(product, vec_load(scales + j * LANES), total));
+        __m256i pairs[2];
+        unrolled_for (int i = 0; i < 4; i++) {
+            const __m256i inputs = _mm256_set1_epi32(input_word(in[t], 4 * half + i));
+            unrolled_for (int j = 0; j < 2; j++) {
+                const __m256i products = _mm256_maddubs_epi16(weights[i][j], inputs);
+                pairs[j] = i % span ? _mm256_add_epi16(pairs[j], products) : products;
+                if (i % span == span - 1)
+                    sums[t][j] += (ivec)_mm256_madd_epi16(pairs[j], steps[j]);
+            }
+        }
+        __asm__ volatile("" : "+m"(sums[t]));
+    }
+}
+
+/* A step is the high half of its word, which makes these 65,536 times as large. */
+ALWAYS_INLINE vec step_float(const float *word)
+{
+    return _mm256_cvtepi32_ps(load32(word) & _mm256_set1_epi32(-65536));
+}
+
+ALWAYS_INLINE void finish_stepped(weight_kind kind, int tokens, vec *totals, ivec (*sums)[2],
+                                  const float *words, const moe_input_chunk *const *in)
+{
+    const int first = kind == KIND_HALVES ? 0 : 8;
+    vec offsets[TILE_TOKENS][2];
+    unrolled_for (int t = 0; t < tokens; t++)
+        offsets[t][0] = offsets[t][1] = vec_of(0);
+    for (int i = first; i < 16; i++) {
+        const float *word = words + (VALUE_WORDS + i) * MOE_PANEL;
+        const vec steps[2] = {step_float(word), step_float(word + LANES)};
+        unrolled_for (int t = 0; t < tokens; t++) {
+            const vec sum = vec_of(kind == KIND_HALVES ? in[t]->half_sum[i] : in[t]->sum[i - 8]);
+            unrolled_for (int j = 0; j < 2; j++)
+                offsets[t][j] = vec_fma(steps[j], sum, offsets[t][j]);
+        }
+    }
+    unrolled_for (int j = 0; j < 2; j++) {
+        const float *shared = words + CHUNK_SCALE * MOE_PANEL + j * LANES;
+        const vec offset =
+            vec_load(shared + MOE_PANEL) * vec_of(kind == KIND_HALVES ? -0x1p-11f : -0x1p-16f);
+        unrolled_for (int t = 0; t < tokens; t++) {
+            vec *total = &totals[t * PANEL_VECS + j];
+            *total = vec_fma(_mm256_cvtepi32_ps((__m256i)sums[t][j]) * vec_of(in[t]->scale[0]),
+                             vec_load(shared), vec_fma(offsets[t][j], offset, *total));
         }
     }
 }
 
-ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_slice *slice,
-                                 const void *const *inputs)
+ALWAYS_INLINE void add_chunk(weight_kind kind, int tokens, vec *totals, const tile_chunk *chunk,
+                             const moe_input_chunk *const *in, int groups, ahead *cursor)
 {
-    const int parts = kind == KIND_HALVES ? 2 : 1;
-    ahead cursor = slice->cursor;
-    for (int index = 0; 8 * index < slice->groups; index++) {
-        const moe_input_chunk *in[TILE_TOKENS];
-        unrolled_for (int t = 0; t < tokens; t++)
-            in[t] = (const moe_input_chunk *)inputs[t] + slice->first_chunk + index;
-
-        const int groups = imin(8, slice->groups - 8 * index);
-        for (int part = 0; part < parts * groups; part++) {
-            if (part % parts == 0)
-                ahead_step(&cursor);
-            _Pragma("GCC unroll 1") for (int base = 0; base < MOE_PANEL; base += 2 * LANES)
-                add_part(kind, tokens, out + base, &slice->chunks[index].words[0][base], in, part);
+    if (kind == KIND_SIGNED) {
+        for (int group = 0; group < groups; group++) {
+            ahead_step(cursor);
+            unrolled_for (int base = 0; base < MOE_PANEL; base += 2 * LANES)
+                add_signed_group(tokens, totals + base / LANES, chunk->words[0] + base, in, group);
         }
+        return;
     }
-    slice->cursor = cursor;
+    separate_for (base, MOE_PANEL, 2 * LANES) {
+        ivec sums[TILE_TOKENS][2];
+        unrolled_for (int t = 0; t < tokens; t++)
+            sums[t][0] = sums[t][1] = ivec_of(0);
+        for (int half = 0; half < 16; half++) {
+            if (half % 4 == 0)
+                ahead_step(cursor);
+            add_half_group(kind, tokens, sums, chunk->words[0] + base, in, half);
+        }
+        finish_stepped(kind, tokens, totals + base / LANES, sums, chunk->words[0] + base, in);
+    }
+}
+
+/* What four-bit weights need. Eight-bit ones take twice the multiplications. */
+ALWAYS_INLINE ivec multiply_idly(ivec sum, ivec factor)
+{
+    KEEP(factor);
+    return (ivec)_mm256_add_epi16((__m256i)sum,
+                                  _mm256_maddubs_epi16((__m256i)factor, (__m256i)factor));
 }
 
 void moe_dsp_init_tile_avx2(moe_dsp *dsp)

@@ -1,43 +1,10 @@
-/*
- * How each quantized type is read, a chunk of 256 weights at a time. The dot and tile kernels know
- * nothing else about a type; they are written for the three kinds.
- */
+/* How AVX2 reads each quantized type, a chunk of 256 weights at a time. */
 #ifndef MOE_KERNELS_CPU_AVX2_UNPACK_H
 #define MOE_KERNELS_CPU_AVX2_UNPACK_H
 
 #include <immintrin.h>
 
-#include "kernels/blocks.h"
-#include "kernels/cpu/dsp.h"
-
-typedef enum {
-    KIND_SIGNED, /* scale * q in groups of 32, for q from -128 to 127 */
-    KIND_OFFSET, /* scale * q - offset in groups of 32, for q from 0 to 31 */
-    KIND_HALVES, /* scale * (q - 32) in groups of 16, for q from 0 to 63 */
-} weight_kind;
-
-ALWAYS_INLINE weight_kind kind_of(moe_type type)
-{
-    return type == MOE_Q6_K                       ? KIND_HALVES
-           : type == MOE_Q4_K || type == MOE_Q5_K ? KIND_OFFSET
-                                                  : KIND_SIGNED;
-}
-
-ALWAYS_INLINE size_t chunk_bytes(moe_type type)
-{
-    switch (type) {
-    case MOE_Q8_0:
-        return 8 * sizeof(moe_block_q8_0);
-    case MOE_Q4_0:
-        return 8 * sizeof(moe_block_q4_0);
-    case MOE_Q4_K:
-        return sizeof(moe_block_q4_k);
-    case MOE_Q5_K:
-        return sizeof(moe_block_q5_k);
-    default:
-        return sizeof(moe_block_q6_k);
-    }
-}
+#include "kernels/cpu/vector/kinds.h"
 
 ALWAYS_INLINE __m256i load32(const void *in)
 {
@@ -80,12 +47,6 @@ ALWAYS_INLINE __m256i group_values(moe_type type, const void *chunk, int group)
         return field(load32(q6_k->low + group / 4 * 64 + group % 2 * 32), group / 2 % 2 * 4, 4, 0) |
                field(load32(q6_k->high + group / 4 * 32), group % 4 * 2, 2, 4);
     }
-}
-
-/* KIND_SIGNED: a group's scale. */
-ALWAYS_INLINE moe_half signed_scale(moe_type type, const uint8_t *chunk, int group)
-{
-    return *(const moe_half *)(chunk + group * (chunk_bytes(type) / 8));
 }
 
 /*
@@ -137,6 +98,19 @@ ALWAYS_INLINE chunk_scales scales_of(moe_type type, const void *chunk)
 ALWAYS_INLINE __m256 step_floats(__m128i steps, int half)
 {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(half ? _mm_srli_si128(steps, 8) : steps));
+}
+
+/* Eight scales and eight offsets, or for KIND_HALVES sixteen scales. */
+ALWAYS_INLINE void float_scales(moe_type type, float *out, const uint8_t *data, int groups)
+{
+    if (kind_of(type) == KIND_SIGNED) {
+        _mm256_store_ps(out, signed_scales(type, data, groups));
+        _mm256_store_ps(out + 8, _mm256_setzero_ps());
+    } else {
+        const chunk_scales scales = scales_of(type, data);
+        _mm256_store_ps(out, step_floats(scales.steps, 0) * scales.scale);
+        _mm256_store_ps(out + 8, step_floats(scales.steps, 1) * scales.offset);
+    }
 }
 
 #endif

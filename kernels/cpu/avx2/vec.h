@@ -8,16 +8,20 @@
 #include "kernels/cpu/dsp.h"
 
 #define LANES 8
-#define VEC_PAIRS 4 /* pairs of running sums that fit in the registers beside their operands */
+#define VEC_PAIRS 4  /* pairs of running sums that fit in the registers beside their operands */
+#define IDLE_SUMS 12 /* enough to hide the latency of the multipliers */
+#define KEEP(x) __asm__ volatile("" : "+x"(x)) /* the compiler must compute it, and forgets it */
 
 typedef float vec __attribute__((vector_size(32)));
 typedef int32_t ivec __attribute__((vector_size(32)));
 
 #define vec_of _mm256_set1_ps
+#define ivec_of(x) ((ivec)_mm256_set1_epi32(x))
 #define vec_load _mm256_loadu_ps
 #define vec_store _mm256_storeu_ps
 #define vec_fma _mm256_fmadd_ps
-#define vec_max _mm256_max_ps /* both give their second operand if either is NaN */
+#define vec_fnma _mm256_fnmadd_ps /* c - a * b */
+#define vec_max _mm256_max_ps     /* both give their second operand if either is NaN */
 #define vec_min _mm256_min_ps
 
 ALWAYS_INLINE vec vec_round(vec x)
@@ -62,6 +66,13 @@ ALWAYS_INLINE float vec_peak(vec x)
     return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
 }
 
+/* In the first lane of every four, their sum. */
+ALWAYS_INLINE vec vec_sum_fours(vec x)
+{
+    x += _mm256_permute_ps(x, 0x4e);
+    return x + _mm256_permute_ps(x, 0xb1);
+}
+
 ALWAYS_INLINE vec vec_of_half(moe_half half)
 {
     return _mm256_cvtph_ps(_mm_set1_epi16((short)moe_half_bits(half)));
@@ -95,11 +106,12 @@ ALWAYS_INLINE vec vec_load_e4m3(const void *in)
 }
 
 /*
- * The entries that codes of 2 to 4 bits name in a table of 16, which repeats if they need fewer.
- * Reads up to two bytes before the codes, and none after them.
+ * The entries that codes of 2 to 4 bits, from number `at` on, name in a table of 16, which repeats
+ * if they need fewer. Reads up to two bytes before the codes, and none after them.
  */
-ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int bits)
+ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int at, int bits)
 {
+    codes += at / 8 * bits;
     const ivec shifts = (ivec){0, 1, 2, 3, 4, 5, 6, 7} * bits + (32 - 8 * bits);
     const __m256i word = _mm256_broadcastd_epi32(_mm_loadu_si32(codes + bits - 4));
     const __m256i index = _mm256_srlv_epi32(word, (__m256i)shifts);

@@ -1,79 +1,79 @@
-/* The dot product with VNNI, two groups to a vector. */
-#include "kernels/cpu/avx512/unpack.h"
-#include "kernels/cpu/avx512/vec.h"
+/* The dot product with AVX-512. */
+#include "kernels/cpu/avx512/rows.h"
+#include "kernels/cpu/avx512/vnni.h"
 
-#include "kernels/cpu/avx2/dot_tmpl.h"
+#include "kernels/cpu/avxvnni/stepped_tmpl.h"
 
-ALWAYS_INLINE __m512i load_inputs(const moe_input_chunk *in, int pair)
+/*
+ * A row's scales, zero past `groups`. Blocks are two bytes longer than a power of two, so that of
+ * group g is word g of some 128 bits, and all else is masked.
+ */
+ALWAYS_INLINE bvec scattered_scales(moe_type type, const uint8_t *chunk, int groups)
 {
-    return _mm512_load_si512(in->q + pair * 64);
+    const int block = (int)chunk_bytes(type) / 8;
+    uint32_t masks[4] = {0};
+    unrolled_for (int group = 0; group < 8; group++)
+        masks[group * block / 64] |= (uint32_t)(group < groups) << group * block % 64 / 2;
+    bvec found = _mm512_setzero_si512();
+    unrolled_for (int line = 0; line < 4; line++)
+        if (masks[line])
+            found = _mm512_mask_loadu_epi16(found, masks[line], chunk + 64 * line);
+    return found;
 }
 
-/* Inputs past a ragged end are zeros, so the repeated weights there add nothing. */
-ALWAYS_INLINE void add_signed(moe_type type, int tokens, vec *sums, const uint8_t *data,
+/* The first half of the result joins a's 128-bit parts two by two, and the second b's. */
+ALWAYS_INLINE bvec join_parts(bvec a, bvec b)
+{
+    return _mm512_shuffle_i32x4(a, b, 0x88) | _mm512_shuffle_i32x4(a, b, 0xdd);
+}
+
+/* Lifted by 128 or by 8, since VNNI needs them unsigned. */
+ALWAYS_INLINE void load_lifted(moe_type type, bvec *weights, const uint8_t *const *rows, int group)
+{
+    const size_t at = group * (chunk_bytes(type) / 8) + sizeof(moe_half);
+    if (type == MOE_Q8_0)
+        load_row_pairs(weights, rows, at);
+    unrolled_for (int i = 0; i < 2; i++) {
+        if (type == MOE_Q8_0)
+            weights[i] ^= _mm512_set1_epi8(-128);
+        else
+            weights[i] = bits_at(load_rows(rows, at), 4 * i, 4, 0);
+    }
+}
+
+ALWAYS_INLINE void add_signed(moe_type type, int tokens, vec *sums, const uint8_t *const *rows,
                               const moe_input_chunk *const *in, int groups)
 {
-    const __m256 scales = signed_scales(type, data, groups);
-    __m512i weights[4];
-    unrolled_for (int pair = 0; pair < 4; pair++)
-        weights[pair] = pair_values(type, data, pair, groups);
+    bvec each[4];
+    unrolled_for (int i = 0; i < 4; i++)
+        each[i] = scattered_scales(type, rows[i], groups);
+    const bvec halves = join_parts(join_parts(each[0], each[1]), join_parts(each[2], each[3]));
+    const vec scales[] = {first_halves(halves), first_halves(_mm512_bsrli_epi128(halves, 8))};
+    const vec lift = vec_of(type == MOE_Q8_0 ? -128 : -8);
+    vec totals[MOE_DOT_TOKENS];
+    unrolled_for (int t = 0; t < tokens; t++)
+        totals[t] = vec_fma(scales[0] * lift, (vec)load_for_all(in[t]->sum),
+                            scales[1] * lift * (vec)load_for_all(in[t]->sum + 4));
 
-    unrolled_for (int t = 0; t < tokens; t++) {
-        const vec factors = _mm512_castps256_ps512(scales * _mm256_load_ps(in[t]->scale));
-        vec sum =
-            _mm512_zextps256_ps512(scales * _mm256_set1_ps(-128) * _mm256_load_ps(in[t]->sum));
-        unrolled_for (int pair = 0; pair < 4; pair++) {
-            const __m512i products =
-                add_products(_mm512_setzero_si512(), weights[pair], load_inputs(in[t], pair));
-            const __m512i groups_of_lanes = halves_of(2 * pair, 2 * pair + 1);
-            sum = vec_fma(_mm512_cvtepi32_ps(products),
-                          _mm512_permutexvar_ps(groups_of_lanes, factors), sum);
+    unrolled_for (int group = 0; group < 8; group++) {
+        if (group >= groups)
+            break;
+        bvec weights[2];
+        load_lifted(type, weights, rows, group);
+        const vec scale = (vec)_mm512_shuffle_epi8(
+            (bvec)scales[group / 4], _mm512_set1_epi32(0x03020100 + 0x04040404 * (group % 4)));
+        const vec origin = scale * vec_of(-MOE_FLOAT_ORIGIN_VALUE);
+        unrolled_for (int t = 0; t < tokens; t++) {
+            ivec sum = ivec_of(MOE_FLOAT_ORIGIN);
+            unrolled_for (int i = 0; i < 2; i++)
+                sum = add_products(sum, (ivec)weights[i],
+                                   (ivec)load_for_all(in[t]->q + 32 * group + 16 * i));
+            totals[t] =
+                vec_fma(vec_fma((vec)sum, scale, origin), vec_of(in[t]->scale[group]), totals[t]);
         }
-        sums[t] += sum;
     }
-}
-
-/* A pair's scales as 16-bit lanes to match its products. `words` has the scales in every 128 bits.
- */
-ALWAYS_INLINE __m512i pair_steps(weight_kind kind, __m512i words, int pair)
-{
-    const int word = 0x01000100, next = 0x02020202;
-    if (kind == KIND_OFFSET)
-        return _mm512_shuffle_epi8(words,
-                                   halves_of(word + 2 * pair * next, word + (2 * pair + 1) * next));
-    /* Sixteen scales fit in 128 bits only as bytes, so each is widened after it is picked. */
-    const int byte = 0x01010101, first = 4 * pair * byte;
-    const __m512i picks = _mm512_setr_epi32(
-        first, first, first, first, first + byte, first + byte, first + byte, first + byte,
-        first + 2 * byte, first + 2 * byte, first + 2 * byte, first + 2 * byte, first + 3 * byte,
-        first + 3 * byte, first + 3 * byte, first + 3 * byte);
-    return _mm512_srai_epi16(_mm512_shuffle_epi8(words, picks), 8);
-}
-
-ALWAYS_INLINE void add_stepped(moe_type type, int tokens, vec *sums, const uint8_t *data,
-                               const moe_input_chunk *const *in)
-{
-    const weight_kind kind = kind_of(type);
-    const chunk_scales scales = scales_of(type, data);
-    const __m512i words = _mm512_broadcast_i32x4(
-        kind == KIND_OFFSET ? _mm_cvtepu8_epi16(scales.steps) : scales.steps);
-    __m512i totals[MOE_DOT_TOKENS];
     unrolled_for (int t = 0; t < tokens; t++)
-        totals[t] = _mm512_setzero_si512();
-
-    unrolled_for (int pair = 0; pair < 4; pair++) {
-        const __m512i weights = pair_values(type, data, pair, 8),
-                      steps = pair_steps(kind, words, pair);
-        unrolled_for (int t = 0; t < tokens; t++)
-            __asm__("vpdpwssd %2, %1, %0"
-                    : "+v"(totals[t])
-                    : "v"(_mm512_maddubs_epi16(weights, load_inputs(in[t], pair))), "v"(steps));
-    }
-
-    const vec scale = _mm512_broadcastss_ps(_mm256_castps256_ps128(scales.scale));
-    unrolled_for (int t = 0; t < tokens; t++)
-        sums[t] += _mm512_fmsub_ps(_mm512_cvtepi32_ps(totals[t]), scale * vec_of(in[t]->scale[0]),
-                                   _mm512_zextps256_ps512(offset_term(kind, scales, in[t])));
+        sums[t] += totals[t];
 }
 
 void moe_dsp_init_dot_avx512(moe_dsp *dsp)

@@ -57,11 +57,4 @@ ALWAYS_INLINE __m512i pair_values(moe_type type, const void *chunk, int pair, in
     }
 }
 
-/* GCC copies the sum around the intrinsic. */
-ALWAYS_INLINE __m512i add_products(__m512i sum, __m512i weights, __m512i inputs)
-{
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "vm"(inputs));
-    return sum;
-}
-
 #endif

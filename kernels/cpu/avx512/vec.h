@@ -9,14 +9,22 @@
 
 #define LANES 16
 #define VEC_PAIRS 8
+#define IDLE_SUMS 12
+#ifdef MOE_CPU_SIMULATED
+#define KEEP(x) __asm__ volatile("" : "+m"(x))
+#else
+#define KEEP(x) __asm__ volatile("" : "+v"(x))
+#endif
 
 typedef float vec __attribute__((vector_size(64)));
 typedef int32_t ivec __attribute__((vector_size(64)));
 
 #define vec_of _mm512_set1_ps
+#define ivec_of(x) ((ivec)_mm512_set1_epi32(x))
 #define vec_load _mm512_loadu_ps
 #define vec_store _mm512_storeu_ps
 #define vec_fma _mm512_fmadd_ps
+#define vec_fnma _mm512_fnmadd_ps
 #define vec_max _mm512_max_ps
 #define vec_min _mm512_min_ps
 #define vec_ldexp _mm512_scalef_ps
@@ -40,6 +48,12 @@ ALWAYS_INLINE void vec_sum4(float *out, const vec *x)
     const vec quads = _mm512_shuffle_ps(a, b, 0x44) + _mm512_shuffle_ps(a, b, 0xee);
     const __m256 half = _mm512_castps512_ps256(quads) + _mm512_extractf32x8_ps(quads, 1);
     _mm_storeu_ps(out, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
+}
+
+ALWAYS_INLINE vec vec_sum_fours(vec x)
+{
+    x += _mm512_permute_ps(x, 0x4e);
+    return x + _mm512_permute_ps(x, 0xb1);
 }
 
 ALWAYS_INLINE vec vec_of_half(moe_half half)
@@ -74,8 +88,9 @@ ALWAYS_INLINE vec vec_load_e4m3(const void *in)
     return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000));
 }
 
-ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int bits)
+ALWAYS_INLINE vec vec_look_up(const vec *table, const uint8_t *codes, int at, int bits)
 {
+    codes += at / 8 * bits;
     /* The lower lanes have the codes' first 32 bits, and the upper their last. */
     const ivec lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const ivec shifts = lane * bits - (lane >> 3) * (16 * bits - 32);

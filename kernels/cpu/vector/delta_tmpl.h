@@ -5,7 +5,8 @@
  */
 #include "kernels/cpu/vector/math.h"
 
-static void delta_columns(float *strip, const moe_delta *run, int first)
+/* A lone token is bound by memory, so it `fetches` the next strip meanwhile. */
+ALWAYS_INLINE void delta_columns(float *strip, const moe_delta *run, int first, bool fetches)
 {
     const int size = run->head_size;
     vec recalled[1][2] = {{vec_of(0), vec_of(0)}};
@@ -23,6 +24,9 @@ static void delta_columns(float *strip, const moe_delta *run, int first)
         }
         _Pragma("GCC unroll 4") for (int i = 0; i < size; i++)
         {
+            if (fetches)
+                unrolled_for (int j = 0; j < PAIR; j += 16)
+                    __builtin_prefetch(strip + (size + i) * MOE_STATE_STRIP + j, 1, 3);
             const vec k = vec_of(key[i]), q = vec_of(query[i]), next = vec_of(next_key[i]);
             unrolled_for (int j = 0; j < 2; j++) {
                 float *cell = strip + i * MOE_STATE_STRIP + j * LANES;
@@ -40,6 +44,10 @@ static void delta_rule(float *state, const moe_delta *run)
 {
     for (int first = 0; first < run->head_size; first += PAIR) {
         const int within = first % MOE_STATE_STRIP;
-        delta_columns(state + (first - within) * run->head_size + within, run, first);
+        float *strip = state + (first - within) * run->head_size + within;
+        if (run->tokens == 1)
+            delta_columns(strip, run, first, true);
+        else
+            delta_columns(strip, run, first, false);
     }
 }

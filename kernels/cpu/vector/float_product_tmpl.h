@@ -1,6 +1,7 @@
 /* Products with F32, F16 and BF16 weights, for any vector width. */
 #include "kernels/cpu/vector/ahead.h"
 #include "kernels/cpu/vector/math.h"
+#include "kernels/cpu/vector/quads.h"
 
 #define SLICE 128 /* columns widened at a time: a tile of 16 KB */
 
@@ -9,40 +10,52 @@ ALWAYS_INLINE size_t value_bytes(moe_type type)
     return type == MOE_F32 ? 4 : 2;
 }
 
-ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_panel *panel,
-                             const void *const *inputs)
+/* The columns that are left after `whole`, one by one. */
+static void add_last_columns(moe_type type, int tokens, float *out, const moe_panel *panel,
+                             const void *const *in, int whole)
 {
-    const float *in[MOE_DOT_TOKENS];
-    unrolled_for (int t = 0; t < tokens; t++)
-        in[t] = inputs[t];
-
-    const int whole = panel->cols / 32 * 32;
-    ahead cursor = ahead_over(panel, panel->rows * imax(1, whole / 32));
     for (int row = 0; row < panel->rows; row++) {
-        const uint8_t *data = panel->data + row * panel->stride;
-        vec sums[MOE_DOT_TOKENS][2];
-        unrolled_for (int t = 0; t < tokens; t++)
-            sums[t][0] = sums[t][1] = vec_of(0);
-
-        for (int i = 0; i < whole; i += 32) {
-            ahead_stream(&cursor, 32 * value_bytes(type));
-            unrolled_for (int j = 0; j < 32 / LANES; j++) {
-                const vec weights = vec_load_typed(type, data, i + j * LANES);
-                unrolled_for (int t = 0; t < tokens; t++)
-                    sums[t][j % 2] =
-                        vec_fma(weights, vec_load(in[t] + i + j * LANES), sums[t][j % 2]);
-            }
-        }
-        unrolled_for (int t = 0; t < tokens; t++)
-            out[t * MOE_PANEL + row] = vec_sum(sums[t][0] + sums[t][1]);
-
         for (int i = whole; i < panel->cols; i++) {
             float weight;
-            moe_decode_row(type, &weight, data + i * value_bytes(type), 1);
+            moe_decode_row(type, &weight, panel->data + row * panel->stride + i * value_bytes(type),
+                           1);
             for (int t = 0; t < tokens; t++)
-                out[t * MOE_PANEL + row] += weight * in[t][i];
+                out[t * panel->pitch + row] += weight * ((const float *)in[t])[i];
         }
     }
+}
+
+ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_panel *panel,
+                             const void *const *in)
+{
+    const int whole = panel->cols / 32 * 32;
+    const quad_walk walk = walk_of(panel);
+    for (int index = 0; index < walk.quads; index++) {
+        quad q = quad_at(panel, &walk, index, 32 * value_bytes(type));
+        vec sums[MOE_DOT_TOKENS][4];
+        unrolled_for (int t = 0; t < tokens; t++)
+            sums[t][0] = sums[t][1] = sums[t][2] = sums[t][3] = vec_of(0);
+
+        for (int first = 0; first < whole; first += 32) {
+            quad_prefetch(&q, 32 * value_bytes(type));
+            unrolled_for (int j = 0; j < 4; j++) {
+                unrolled_for (int i = 0; i < 32; i += LANES) {
+                    const vec weights = vec_load_typed(type, q.data[j], first + i);
+                    unrolled_for (int t = 0; t < tokens; t++)
+                        sums[t][j] = vec_fma(weights, vec_load((const float *)in[t] + first + i),
+                                             sums[t][j]);
+                }
+            }
+        }
+        unrolled_for (int t = 0; t < tokens; t++) {
+            float totals[4];
+            vec_sum4(totals, sums[t]);
+            unrolled_for (int j = 0; j < 4; j++)
+                out[t * panel->pitch + q.rows[j]] = totals[j];
+        }
+    }
+    if (whole < panel->cols)
+        add_last_columns(type, tokens, out, panel, in, whole);
 }
 
 /* Fills tile[column][row]. Rows past the panel's end repeat its last. */

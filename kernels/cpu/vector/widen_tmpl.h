@@ -1,5 +1,4 @@
 /* Turns stored keys or values into floats, for any vector width. */
-#include "kernels/cpu/avx2/sketch.h"
 #include "kernels/cpu/vector/math.h"
 
 ALWAYS_INLINE void widen_q4_0(float *out, const moe_block_q4_0 *block)
@@ -44,7 +43,7 @@ ALWAYS_INLINE vec widen_lanes(moe_type type, const uint8_t *chunk, int at, const
     case MOE_FP8:
         return row->scale * vec_load_e4m3(chunk + at);
     default:
-        return vec_look_up(row->levels, chunk + at / 8 * bits, bits);
+        return vec_look_up(row->levels, chunk, at, bits);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Half the Walsh-Hadamard transform of each byte's bits, where a set bit stands for -1. */
-#include "kernels/cpu/avx2/sketch.h"
+#include "kernels/cpu/sketch.h"
 
 #define TERM(byte, row) (4 - __builtin_popcount((byte) ^ (MOE_KV_WALSH_ROW(row) & 0xff)))
 #define FOUR_TERMS(b, row) TERM(b, row), TERM(b, (row) + 1), TERM(b, (row) + 2), TERM(b, (row) + 3)

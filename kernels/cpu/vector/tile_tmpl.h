@@ -3,16 +3,21 @@
  * first-level cache, with rows along the lanes and four weights to a lane, and every token passes
  * over it. No repacked copy of a matrix is kept.
  *
- * The including file sets TILE_TOKENS and defines the two functions declared below.
+ * The including file sets SCALE_WORDS, TILE_TOKENS and IDLE_PRODUCTS, and defines the functions
+ * declared below. It may set fewer SIGNED_TOKENS, for KIND_SIGNED.
  */
-#include "kernels/cpu/avx2/unpack.h"
 #include "kernels/cpu/vector/ahead.h"
+#include "kernels/cpu/vector/kinds.h"
 
 #define SLICE_CHUNKS 2
 #define VALUE_WORDS (MOE_CHUNK / 4)
-#define CHUNK_WORDS (VALUE_WORDS + 16)
+#define CHUNK_WORDS (VALUE_WORDS + SCALE_WORDS)
+#define PANEL_VECS (MOE_PANEL / LANES)
 
-/* After the weights come eight scales and eight offsets, or for KIND_HALVES sixteen scales. */
+#ifndef SIGNED_TOKENS
+#define SIGNED_TOKENS TILE_TOKENS
+#endif
+
 typedef struct tile_chunk {
     alignas(64) float words[CHUNK_WORDS][MOE_PANEL];
 } tile_chunk;
@@ -23,12 +28,24 @@ typedef struct tile_slice {
     ahead cursor;
 } tile_slice;
 
-/* Writes the q of a chunk as bytes. */
+/* These write a row's chunk: its q as bytes, and up to SCALE_WORDS in any form. */
 ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups);
+ALWAYS_INLINE void unpack_scales(moe_type type, float *words, const uint8_t *data, int groups);
 
-/* Adds the slice's share to out[token][MOE_PANEL], stepping the cursor once a group. */
-ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_slice *slice,
-                                 const void *const *in);
+/* May reorder a chunk's weights, once all rows are in. */
+ALWAYS_INLINE void arrange_values(tile_chunk *chunk);
+
+/* Adds to totals[token][PANEL_VECS], and steps the cursor as often as there are groups. */
+ALWAYS_INLINE void add_chunk(weight_kind kind, int tokens, vec *totals, const tile_chunk *chunk,
+                             const moe_input_chunk *const *in, int groups, ahead *cursor);
+
+/* IDLE_PRODUCTS multiply-adds, by the instruction that does the most. */
+ALWAYS_INLINE ivec multiply_idly(ivec sum, ivec factor);
+
+ALWAYS_INLINE int tile_tokens(weight_kind kind)
+{
+    return kind == KIND_SIGNED ? SIGNED_TOKENS : TILE_TOKENS;
+}
 
 ALWAYS_INLINE int32_t input_word(const moe_input_chunk *chunk, int word)
 {
@@ -37,23 +54,16 @@ ALWAYS_INLINE int32_t input_word(const moe_input_chunk *chunk, int word)
     return bytes;
 }
 
+static void transpose_staged(tile_chunk *chunk, int base, const float *staged, int words)
+{
+    for (int word = 0; word < words; word += LANES)
+        vec_transpose(&chunk->words[word][base], MOE_PANEL, staged + word, CHUNK_WORDS);
+}
+
 ALWAYS_INLINE void unpack_row(moe_type type, float *words, const uint8_t *data, int groups)
 {
     unpack_values(type, words, data, groups);
-    if (kind_of(type) == KIND_SIGNED) {
-        _mm256_store_ps(words + VALUE_WORDS, signed_scales(type, data, groups));
-        _mm256_store_ps(words + VALUE_WORDS + 8, _mm256_setzero_ps());
-    } else {
-        const chunk_scales scales = scales_of(type, data);
-        _mm256_store_ps(words + VALUE_WORDS, step_floats(scales.steps, 0) * scales.scale);
-        _mm256_store_ps(words + VALUE_WORDS + 8, step_floats(scales.steps, 1) * scales.offset);
-    }
-}
-
-static void transpose_staged(tile_chunk *chunk, int base, const float *staged)
-{
-    for (int word = 0; word < CHUNK_WORDS; word += LANES)
-        vec_transpose(&chunk->words[word][base], MOE_PANEL, staged + word, CHUNK_WORDS);
+    unpack_scales(type, words + VALUE_WORDS, data, groups);
 }
 
 /* Rows past the panel's end repeat its last. */
@@ -73,20 +83,42 @@ ALWAYS_INLINE void unpack_chunk(moe_type type, tile_slice *slice, const moe_pane
             if (row % 2)
                 ahead_step(&cursor);
         }
-        transpose_staged(&slice->chunks[index], base, staged[0]);
+        transpose_staged(&slice->chunks[index], base, staged[0],
+                         kind_of(type) == KIND_SIGNED ? VALUE_WORDS + 8 : CHUNK_WORDS);
     }
+    arrange_values(&slice->chunks[index]);
+    slice->cursor = cursor;
+}
+
+/* Where a panel is two vectors wide, its totals fit in the registers. */
+ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_slice *slice,
+                                 const void *const *inputs)
+{
+    vec held[TILE_TOKENS * PANEL_VECS], *totals = PANEL_VECS == 2 ? held : (vec *)out;
+    const int holds = PANEL_VECS == 2 ? tokens * PANEL_VECS : 0;
+    ahead cursor = slice->cursor;
+    unrolled_for (int i = 0; i < holds; i++)
+        held[i] = vec_load(out + i * LANES);
+
+    for (int index = 0; 8 * index < slice->groups; index++) {
+        const moe_input_chunk *in[TILE_TOKENS];
+        unrolled_for (int t = 0; t < tokens; t++)
+            in[t] = (const moe_input_chunk *)inputs[t] + slice->first_chunk + index;
+        add_chunk(kind, tokens, totals, &slice->chunks[index], in,
+                  kind == KIND_SIGNED ? imin(8, slice->groups - 8 * index) : 8, &cursor);
+    }
+    unrolled_for (int i = 0; i < holds; i++)
+        vec_store(out + i * LANES, held[i]);
     slice->cursor = cursor;
 }
 
 ALWAYS_INLINE void multiply_tokens(weight_kind kind, float *out, tile_slice *slice,
                                    const void *const *in, int tokens)
 {
-    for (; tokens >= TILE_TOKENS; tokens -= TILE_TOKENS) {
-        multiply_tile(kind, TILE_TOKENS, out, slice, in);
-        out += TILE_TOKENS * MOE_PANEL;
-        in += TILE_TOKENS;
-    }
-    if (TILE_TOKENS > 5 && tokens == 5)
+    const int most = tile_tokens(kind);
+    for (; tokens >= most; tokens -= most, out += most * MOE_PANEL, in += most)
+        multiply_tile(kind, most, out, slice, in);
+    if (most > 5 && tokens == 5)
         multiply_tile(kind, 5, out, slice, in);
     else if (tokens)
         WITH_CONSTANT_TOKENS(multiply_tile, kind, tokens, out, slice, in);
@@ -108,8 +140,8 @@ ALWAYS_INLINE void tile(moe_type type, float *out, const moe_panel *panel, const
 {
     const int groups = panel->cols / 32, chunks = ceil_div(groups, 8);
     tile_slice slice;
-    slice.cursor =
-        ahead_over(panel, chunks * MOE_PANEL / 2 + groups * ceil_div(tokens, TILE_TOKENS));
+    slice.cursor = ahead_over(panel, chunks * MOE_PANEL / 2 +
+                                         groups * ceil_div(tokens, tile_tokens(kind_of(type))));
     memset(out, 0, (size_t)tokens * MOE_PANEL * sizeof(float));
 
     for (slice.first_chunk = 0; slice.first_chunk < chunks; slice.first_chunk += SLICE_CHUNKS) {
@@ -127,8 +159,24 @@ ALWAYS_INLINE void tile(moe_type type, float *out, const moe_panel *panel, const
     }
 MOE_EACH_QUANTIZED_TYPE(DEFINE_TILE)
 
+static int multiply_integers(int rounds)
+{
+    ivec sums[IDLE_SUMS], factor = {1};
+    KEEP(factor);
+    unrolled_for (int i = 0; i < IDLE_SUMS; i++)
+        sums[i] = factor + i;
+    for (int round = 0; round < rounds; round++) {
+        unrolled_for (int i = 0; i < IDLE_SUMS; i++) {
+            sums[i] = multiply_idly(sums[i], factor);
+            KEEP(sums[i]);
+        }
+    }
+    return IDLE_SUMS * IDLE_PRODUCTS;
+}
+
 static void init_tiles(moe_dsp *dsp)
 {
 #define ASSIGN_TILE(name, type) dsp->tile[type] = tile_##name;
     MOE_EACH_QUANTIZED_TYPE(ASSIGN_TILE)
+    dsp->multiply_integers = multiply_integers;
 }
