@@ -77,12 +77,13 @@ static void quantize_chunk(moe_input_chunk *out, const float *in, moe_input_form
     vec_store(out->half_sum + 8,
               _mm256_permutevar8x32_ps(scales, added(twice, _mm256_set1_epi32(4))) *
                   _mm256_cvtepi32_ps(last));
-    ivec *start = (ivec *)out->start;
+    const __m256i origin = _mm256_set1_epi32(MOE_FLOAT_ORIGIN);
+    __m256i *start = (__m256i *)out->start;
     if (form == MOE_INPUT_WIDE) {
-        start[0] = MOE_FLOAT_ORIGIN - 32 * (ivec)first;
-        start[1] = MOE_FLOAT_ORIGIN - 32 * (ivec)last;
+        start[0] = _mm256_sub_epi32(origin, _mm256_slli_epi32(first, 5));
+        start[1] = _mm256_sub_epi32(origin, _mm256_slli_epi32(last, 5));
     } else {
-        start[0] = MOE_FLOAT_ORIGIN - 128 * (ivec)sums;
+        start[0] = _mm256_sub_epi32(origin, _mm256_slli_epi32(sums, 7));
     }
 }
 
