@@ -4,6 +4,7 @@
  * the head: it adds that chunk's part to the scores, and gathers that chunk of the values.
  */
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/cuda/attention_pages.cuh"
 
@@ -154,12 +155,18 @@ static __global__ void __launch_bounds__(MOE_MAX_HEAD, 1) attention_decode_kerne
     }
     __syncthreads();
 
+    /* Widened keys leave no registers for a page of packed values that is on its way. */
+    constexpr bool FETCHES_LATE =
+        std::is_same_v<Keys, packed_keys> && std::is_same_v<Values, packed_values>;
     float4 sums[ROWS] = {};
 #pragma unroll 1
     for (int key = start; key < end; key += PAGE) {
-        values.fetch(key, end);
+        if (!FETCHES_LATE)
+            values.fetch(key, end);
         keys.stage();
         const lane_scores scores = keys.score();
+        if (FETCHES_LATE)
+            values.fetch(key, end);
 #pragma unroll
         for (int r = 0; r < 2; r++) {
             float *row = parts + (warp_index() * ROWS + lane_index() % 4 * 2 + r) * ROW_FLOATS;
