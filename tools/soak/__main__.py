@@ -15,9 +15,11 @@ from t.harness import is_running, wait_for
 from tools.soak import checks, latency
 from tools.soak.checks import Report
 from tools.soak.crowd import Crowd
-from tools.soak.site import Site, holdings
+from tools.soak.site import CONTEXT, Site, holdings
 
 MOST_CONNECTIONS = 1000
+
+FILLING_TOKENS = 512
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,6 +89,15 @@ def upset(site: Site, crowd: Crowd, reloads: int, kills: int) -> None:
             site.wait_healthy()
 
 
+def fill_cache(site: Site) -> None:
+    """Reserved pages take RAM when first used, and saved prompts use them all in time."""
+    for number in range(3 * CONTEXT // FILLING_TOKENS):
+        prompt = [number % 128, number // 128, *[1] * (FILLING_TOKENS - 2)]
+        body = json.dumps({"prompt": prompt, "max_tokens": 1}).encode()
+        with latency.post(site, body) as client, client.makefile("rb") as response:
+            assert response.read().startswith(b"HTTP/1.1 200")
+
+
 def soak(site: Site, options: argparse.Namespace, report: Report) -> None:
     # The master's heap grows until it has held two configurations at once.
     for _ in range(3):
@@ -109,9 +120,10 @@ def soak(site: Site, options: argparse.Namespace, report: Report) -> None:
         serve_crowd(crowd, options.connections, lambda: time.sleep(seconds))
         return checks.at_rest(site, report, f"after a {name} steady round", fresh).private_kib
 
+    fill_cache(site)
     warm, last = steady("short", options.seconds), steady("long", 4 * options.seconds)
     what = "all private memory after the long one, and the short"
-    checks.memory(report, what, last, warm, warm * checks.SLACK)
+    checks.memory(report, what, last, warm, warm + fresh.private_kib * checks.SLACK)
     checks.endings(report, crowd, options.connections, options.kills)
 
 

@@ -11,7 +11,7 @@ MOST_P99_MS = 10
 MOST_IDLE_PERCENT = 0.1
 # Allocators keep some of what was freed, and how much varies.
 MASTER_SLACK_KIB = 512
-SLACK = 1.1
+SLACK = 0.1  # of an unused server's memory
 # The others are between one connection and the next.
 LEAST_OPEN = 0.9
 

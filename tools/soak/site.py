@@ -10,6 +10,7 @@ from t.monitoring import Scrape
 from tests.models.standin import write_gguf
 
 WORKERS = 4
+CONTEXT = 65536
 PARALLEL = 16
 BODY_LIMIT = 32 << 20
 SMALL_LIMIT = 10_000  # under /small/
@@ -46,7 +47,7 @@ class Site(Nginx):
         listen = "reuseport sndbuf=8k backlog=4096"
         config = serving(
             model,
-            f"context 64k; parallel {PARALLEL}; threads {threads};",
+            f"context {CONTEXT}; parallel {PARALLEL}; threads {threads};",
             workers=WORKERS,
             listen=listen,
             main="worker_rlimit_nofile 4096;",
