@@ -43,8 +43,7 @@ static bool processor_has(moe_cpu_tier tier)
 
 static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 {
-    /* One Intel core reads a third more from four places at once; a Zen core reads less. */
-    dsp->streams = __builtin_cpu_is("intel") ? 4 : 1;
+    dsp->streams = 4; /* an Ice Lake or a Zen 3 core reads up to a third more than from one */
     moe_dsp_init_quantize_avx2(dsp);
     (tier == MOE_CPU_AVX512 ? moe_dsp_init_float_avx512 : moe_dsp_init_float_avx2)(dsp);
     if (tier == MOE_CPU_AVX512) {

@@ -1,4 +1,4 @@
-/* avx2/rows.h for four rows. */
+/* avxvnni/rows.h for four rows. */
 #ifndef MOE_KERNELS_CPU_AVX512_ROWS_H
 #define MOE_KERNELS_CPU_AVX512_ROWS_H
 

@@ -46,11 +46,17 @@ ALWAYS_INLINE quad quad_at(const moe_panel *panel, const quad_walk *walk, int in
     return q;
 }
 
+ALWAYS_INLINE void quad_prefetch_line(const quad *q, int row, size_t at)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)(q->ahead + row * q->ahead_gap + at), 0, 3);
+}
+
 ALWAYS_INLINE void quad_prefetch(quad *q, size_t bytes)
 {
     unrolled_for (size_t at = 0; at < bytes; at += 64)
-        unrolled_for (int i = 0; i < 4; i++) // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            __builtin_prefetch((const void *)(q->ahead + i * q->ahead_gap + at), 0, 3);
+        unrolled_for (int i = 0; i < 4; i++)
+            quad_prefetch_line(q, i, at);
     q->ahead += q->ahead_step;
 }
 

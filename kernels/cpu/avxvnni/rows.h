@@ -1,6 +1,6 @@
 /* Vectors of two rows, with 16 bytes of each. */
-#ifndef MOE_KERNELS_CPU_AVX2_ROWS_H
-#define MOE_KERNELS_CPU_AVX2_ROWS_H
+#ifndef MOE_KERNELS_CPU_AVXVNNI_ROWS_H
+#define MOE_KERNELS_CPU_AVXVNNI_ROWS_H
 
 #include "kernels/cpu/avx2/vec.h"
 
