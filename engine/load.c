@@ -38,13 +38,24 @@ static int check_wanted(const loader *l, moe_error *err)
     return l->engine->stopping ? moe_fail(err, MOE_E_UNAVAILABLE, "loading was interrupted") : 0;
 }
 
-static int fail_to_read(loader *l, int number, moe_error *err)
+static const moe_checkpoint *file_of(const moe_model *model, const void *data)
+{
+    int count = 0;
+    const moe_mapping *files =
+        model->mtp.file ? moe_checkpoint_mappings(model->mtp.file, &count) : NULL;
+    for (int i = 0; i < count; i++)
+        if ((uintptr_t)data - (uintptr_t)files[i].data < files[i].size)
+            return model->mtp.file;
+    return model->checkpoint;
+}
+
+static int fail_to_read(loader *l, const void *data, int number, moe_error *err)
 {
     char text[128];
     l->file_failed = true;
     if (moe_model_check(l->model, err) < 0)
         return -1;
-    return moe_fail(err, MOE_E_SYSTEM, "%s: %s", moe_checkpoint_path(l->model->checkpoint),
+    return moe_fail(err, MOE_E_SYSTEM, "%s: %s", moe_checkpoint_path(file_of(l->model, data)),
                     number == EFAULT ? "the file cannot be read"
                                      : strerror_r(number, text, sizeof(text)));
 }
@@ -64,7 +75,7 @@ static int read_in(loader *l, moe_mapping pages, bool counted, moe_error *err)
         const size_t size = pages.size - at < SLICE ? pages.size - at : SLICE;
         const int number = moe_populate((const char *)pages.data + at, size);
         if (number)
-            return fail_to_read(l, number, err);
+            return fail_to_read(l, pages.data, number, err);
         if (counted)
             advance(l, size);
     }
@@ -79,6 +90,8 @@ static int on_uploading(void *context, moe_mapping matrix, moe_error *err)
 static void release(loader *l)
 {
     moe_residence_release(&l->model->residence, l->model->checkpoint);
+    if (l->model->mtp.file)
+        moe_residence_release(&l->model->residence, l->model->mtp.file);
     l->unreleased = 0;
 }
 
@@ -116,7 +129,7 @@ static int test_card(loader *l, const moe_lease *lease, moe_error *err)
     const moe_capacity *capacity = &l->plan->capacity;
     const moe_self_test_options options = {.library = l->gpus.library,
                                            .gpu = {.uuid = lease->card->uuid},
-                                           .weights = l->model->weights,
+                                           .weights = l->model->plan.weights,
                                            .key_type = capacity->key_type,
                                            .value_type = capacity->value_type,
                                            .batch = capacity->tokens};
@@ -137,10 +150,7 @@ static int test_card(loader *l, const moe_lease *lease, moe_error *err)
 static int prepare_cards(loader *l, moe_error *err)
 {
     moe_gpu_error why;
-    l->gpus = (moe_gpus){.library = moe_library_load(&l->model->library, &why),
-                         .uploading = on_uploading,
-                         .uploaded = on_uploaded,
-                         .context = l};
+    l->gpus.library = moe_library_load(&l->model->library, &why);
     if (!l->gpus.library)
         return moe_fail(err, MOE_E_SYSTEM, "cannot load the CUDA back end: %s", why.message);
     for (int i = 0; i < l->plan->capacity.placement.gpu_count; i++) {
@@ -162,7 +172,7 @@ static moe_forward *open_on_cards(loader *l, moe_error *err)
     moe_forward *forward;
     do {
         l->loaded = 0;
-        forward = moe_forward_new(l->model->weights, &l->plan->capacity, &l->gpus, err);
+        forward = moe_forward_new(l->model->plan.weights, &l->plan->capacity, &l->gpus, err);
     } while (!forward && l->gpus.out_of_memory && wait_for_memory(l, err));
     release(l);
     l->engine->lost = !forward && !l->file_failed;
@@ -175,6 +185,7 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err)
     loader l = {.engine = engine,
                 .model = model,
                 .plan = &model->plan.engines[engine->index],
+                .gpus = {.uploading = on_uploading, .uploaded = on_uploaded, .context = &l},
                 .total = model->residence.bytes};
     moe_describe_plan(&model->plan, engine->index, log_line, engine);
 
@@ -186,9 +197,10 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err)
     for (int i = 0; i < model->residence.count; i++)
         madvise((void *)ranges[i].data, ranges[i].size, MADV_HUGEPAGE);
 
-    moe_forward *forward = l.plan->capacity.placement.gpu_count
-                               ? open_on_cards(&l, err)
-                               : moe_forward_new(model->weights, &l.plan->capacity, NULL, err);
+    moe_forward *forward =
+        l.plan->capacity.placement.gpu_count
+            ? open_on_cards(&l, err)
+            : moe_forward_new(model->plan.weights, &l.plan->capacity, &l.gpus, err);
     for (int i = 0; forward && i < model->residence.count; i++)
         if (read_in(&l, ranges[i], true, err) < 0) {
             moe_forward_free(forward);

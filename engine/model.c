@@ -68,7 +68,8 @@ static int open_parts(moe_model *model, const char *path, moe_error *err)
     if (!model->checkpoint)
         return -1;
     model->weights = moe_weights_bind(model->checkpoint, err);
-    if (!model->weights)
+    if (!model->weights ||
+        moe_mtp_open(&model->mtp, model->checkpoint, model->weights, &model->settings, err) < 0)
         return -1;
     if (open_tokenizer(model, err) < 0)
         return moe_fail_in_file(err, path);
@@ -117,6 +118,9 @@ moe_model *moe_model_open(const char *path, const moe_settings *settings, moe_er
 
 int moe_model_check(const moe_model *model, moe_error *err)
 {
+    const moe_checkpoint *mtp_file = moe_model_mtp_file(model);
+    if (mtp_file && moe_checkpoint_check(mtp_file, err) < 0)
+        return -1;
     return moe_checkpoint_check(model->checkpoint, err);
 }
 
@@ -140,6 +144,7 @@ void moe_model_close(moe_model *model)
     moe_signs_free(model->signs);
     if (model->tokenizer)
         moe_tokenizer_free(model->tokenizer);
+    moe_mtp_close(&model->mtp);
     if (model->weights)
         moe_weights_free(model->weights);
     if (model->checkpoint)

@@ -3,6 +3,7 @@
 #define MOE_MODEL_H
 
 #include "engine/api/service.h"
+#include "engine/mtp_source.h"
 #include "engine/residence.h"
 
 struct moe_model {
@@ -10,6 +11,7 @@ struct moe_model {
     moe_settings settings;
     moe_checkpoint *checkpoint;
     moe_weights *weights;
+    moe_mtp_source mtp;
     moe_tokenizer *tokenizer;
     moe_signs *signs;
     moe_template *template;
@@ -19,6 +21,12 @@ struct moe_model {
     moe_allotment plan;
     moe_residence_map residence;
 };
+
+/* Of a planned model: the MTP block's own file, if it has one and the plan uses it. */
+static inline const moe_checkpoint *moe_model_mtp_file(const moe_model *model)
+{
+    return model->plan.quotas.speculation.mtp ? model->mtp.file : NULL;
+}
 
 /* The two halves of moe_plan(). Instead of the first, a caller may fill each model's `cards`. */
 void moe_survey_for(moe_model *const *models, int count, const moe_site *site);

@@ -381,14 +381,22 @@ typedef enum {
 
 typedef _Atomic uint64_t moe_counter;
 
+typedef enum {
+    MOE_DRAFT_COPY, /* from the prompt or the reply */
+    MOE_DRAFT_MTP,
+    MOE_DRAFT_SOURCES,
+} moe_draft_source;
+
 /* They only grow: any number of engines may add to the same ones. */
 typedef struct moe_totals {
     moe_counter steps;
-    moe_counter prefill_tokens, decode_tokens; /* that went through the model */
-    moe_counter prefill_us, decode_us;         /* a step's time is divided by its tokens */
-    moe_counter refused;                       /* jobs that found the queue full */
-    moe_counter cache_evictions;               /* saved states dropped for lack of room */
-    moe_counter cache_written;                 /* bytes sent to `cache_path` */
+    moe_counter prefill_tokens,
+        decode_tokens;                 /* that went through the model, rejected drafts apart */
+    moe_counter prefill_us, decode_us; /* a step's time is divided by its tokens */
+    moe_counter refused;               /* jobs that found the queue full */
+    moe_counter cache_evictions;       /* saved states dropped for lack of room */
+    moe_counter cache_written;         /* bytes sent to `cache_path` */
+    moe_counter drafted[MOE_DRAFT_SOURCES], accepted[MOE_DRAFT_SOURCES];
 } moe_totals;
 
 /* What the plan gives one engine, in bytes. */

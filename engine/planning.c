@@ -48,6 +48,9 @@ int moe_plan_for(const moe_machine *machine, moe_model *const *models, int count
         model->plan = (moe_allotment){
             .settings = &model->settings,
             .weights = model->weights,
+            .with_mtp = model->mtp.weights,
+            .mtp_file = model->mtp.file ? moe_checkpoint_path(model->mtp.file) : NULL,
+            .mtp_fault = model->mtp.fault,
             .cards = moe_wants_cards(&model->settings) ? &model->cards : NULL,
             .files = first_with_its_files(models, i),
         };

@@ -30,6 +30,14 @@ static void add_file(moe_digest *digest, int file)
     }
 }
 
+static void add_files(moe_digest *digest, const moe_checkpoint *checkpoint)
+{
+    int files;
+    moe_checkpoint_mappings(checkpoint, &files);
+    for (int i = 0; i < files; i++)
+        add_file(digest, moe_checkpoint_descriptor(checkpoint, i));
+}
+
 /* Entries on disk bear it, so what goes into it is part of their format. */
 static moe_digest identity_of(const moe_model *model)
 {
@@ -43,10 +51,11 @@ static moe_digest identity_of(const moe_model *model)
     add_text(&digest, text);
     digest = moe_digest_after(&digest, model->weights->frequencies,
                               (size_t)shape->rotary / 2 * sizeof(float));
-    int files;
-    moe_checkpoint_mappings(model->checkpoint, &files);
-    for (int i = 0; i < files; i++)
-        add_file(&digest, moe_checkpoint_descriptor(model->checkpoint, i));
+    add_files(&digest, model->checkpoint);
+    if (model->plan.quotas.speculation.mtp)
+        add_text(&digest, "mtp");
+    if (moe_model_mtp_file(model))
+        add_files(&digest, model->mtp.file);
     return digest;
 }
 

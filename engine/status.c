@@ -68,4 +68,8 @@ void moe_publish_work(moe_engine *engine, moe_work work)
     totals->decode_tokens += (uint64_t)work.reply_tokens;
     totals->prefill_us += (uint64_t)llround(us_a_token * work.prompt_tokens);
     totals->decode_us += (uint64_t)llround(us_a_token * work.reply_tokens);
+    for (int source = 0; source < MOE_DRAFT_SOURCES; source++) {
+        totals->drafted[source] += (uint64_t)work.drafted[source];
+        totals->accepted[source] += (uint64_t)work.accepted[source];
+    }
 }

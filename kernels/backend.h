@@ -13,6 +13,7 @@
 #include <stdbool.h>
 
 #include "kernels/selection.h"
+#include "kernels/sieve.h"
 #include "kernels/types.h"
 
 #define MOE_PAGE_TOKENS 32
@@ -30,6 +31,8 @@ typedef struct moe_run {
     int32_t first_page;        /* where the sequence's pages start in the step's page list */
     int32_t slot;              /* of its recurrent state */
     int32_t first_save, saves; /* its part of the step's save list, by rising `after` */
+    int32_t drafts;            /* the last tokens, which leave the recurrent state as it is */
+    int32_t first_draft;       /* their first row in a journal */
 } moe_run;
 
 /* Also write the recurrent state to `slot` as it stands after this many of a run's tokens. */
@@ -50,7 +53,10 @@ typedef struct moe_product {
     float *out; /* [token][matrix->rows] */
 } moe_product;
 
-/* Normalizes and rotates queries and keys, stores keys and values, and attends. */
+/*
+ * Normalizes and rotates queries and keys, stores keys and values, and attends. With 0 heads it
+ * only stores.
+ */
 typedef struct moe_attention {
     int heads, kv_heads, head_size;
     int rotary;          /* leading dimensions of a head that turn */
@@ -67,7 +73,15 @@ typedef struct moe_attention {
     float *out; /* [token][head][head_size] */
 } moe_attention;
 
-/* Gated DeltaNet from its projections to the input of its output matrix. */
+/* The inputs of a DeltaNet layer's drafts, from which those that are accepted are run again. */
+typedef struct moe_journal {
+    float *mixed, *alpha, *beta;
+} moe_journal;
+
+/*
+ * Gated DeltaNet from its projections to the input of its output matrix. With no `out` it only
+ * advances the states, and neither reads `gates` nor writes the journal.
+ */
 typedef struct moe_deltanet {
     int key_heads, value_heads, head_size, conv_taps;
     bool grouped_heads; /* value head j reads key head j / ratio, not j % key_heads */
@@ -80,6 +94,7 @@ typedef struct moe_deltanet {
     const float *gates;           /* [token][value_head][head_size] */
     const float *alpha, *beta;    /* [token][value_head] */
     float *out;                   /* [token][value_head][head_size] */
+    moe_journal journal;
 } moe_deltanet;
 
 static inline size_t moe_deltanet_channels(int key_heads, int value_heads, int head_size)
@@ -123,6 +138,8 @@ typedef struct moe_limits {
     int hidden;        /* over a token's MLPs of one call, the sum of their widths */
     int experts, used; /* in a layer; for a token */
     int head_size;
+    int drafted_state; /* DeltaNet's head size, if a run may have drafts */
+    int sifted;        /* tokens of one call */
 
     /* Only a GPU needs these. Those of work that it will not be given may be 0. */
     int width;           /* of an MLP's input and output */
@@ -180,6 +197,9 @@ typedef struct moe_backend {
     /* sum[token] += weight * expert(in[token]); `choices` has `used` a token, token by token */
     void (*experts)(moe_device *device, float *sum, const moe_experts *experts,
                     const moe_choice *choices, int used, const float *in, int tokens);
+    /* out[token][sieve->lots] */
+    void (*sift)(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
+                 int tokens);
     /* NULL on a device whose logits the host reads in place. */
     void (*shortlist)(moe_device *device, moe_shortlist *out, const moe_selection *selection,
                       const float *logits);

@@ -16,7 +16,8 @@ bench: deps-test
 		$(call bench_option,TOKENS,tokens) $(call bench_option,THREADS,threads) \
 		$(call bench_option,TURNS,turns) $(call bench_option,LENGTH,length) \
 		$(call bench_option,WEIGHTS,weights) $(call bench_option,PLOT,plot) \
-		$(call bench_option,TEMPLATE,template) $(call bench_option,DIRECTIVES,directives)
+		$(call bench_option,TEMPLATE,template) $(call bench_option,DIRECTIVES,directives) \
+		$(call bench_option,VERSUS,versus) $(call bench_option,MODEL,model) $(if $(MTP),--mtp)
 
 # `make bench-grammar [TOKENIZER=<tokenizer.json>]`
 bench-grammar: deps-test

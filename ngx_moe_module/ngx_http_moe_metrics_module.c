@@ -163,6 +163,15 @@ static const ngx_http_moe_metric_t ngx_http_moe_requests[] = {
 };
 
 
+static const ngx_http_moe_metric_t ngx_http_moe_drafts[] = {
+    { "draft_tokens_total", NGX_HTTP_MOE_TALLY(engines.drafted),
+      "Drafts that were verified, by their source." },
+    { "accepted_draft_tokens_total", NGX_HTTP_MOE_TALLY(engines.accepted),
+      "Drafts that were accepted, by their source." },
+    { NULL, 0, NULL }
+};
+
+
 static void
 ngx_http_moe_print_series(FILE *out, const ngx_http_moe_metric_t *m,
                           const char *suffix, ngx_http_moe_subject_t *model)
@@ -227,6 +236,27 @@ ngx_http_moe_print_outcomes(FILE *out, const ngx_http_moe_metric_t *m,
         ngx_http_moe_print_series(out, m, "", model);
         fprintf(out, ",outcome=\"%s\"} %" PRIu64 "\n",
                 ngx_http_moe_outcome_names[i], atomic_load(&counts[i]));
+    }
+}
+
+
+static void
+ngx_http_moe_print_sources(FILE *out, const ngx_http_moe_metric_t *m,
+                           void *data)
+{
+    static const char *names[MOE_DRAFT_SOURCES] = {
+        [MOE_DRAFT_COPY] = "ngram", [MOE_DRAFT_MTP] = "mtp"
+    };
+
+    ngx_http_moe_subject_t *model = data;
+    moe_counter            *counts = ngx_http_moe_member(model->tally, m);
+
+    ngx_uint_t i;
+
+    for (i = 0; i < MOE_DRAFT_SOURCES; i++) {
+        ngx_http_moe_print_series(out, m, "", model);
+        fprintf(out, ",source=\"%s\"} %" PRIu64 "\n", names[i],
+                atomic_load(&counts[i]));
     }
 }
 
@@ -325,6 +355,8 @@ ngx_http_moe_print_metrics(FILE *out, ngx_array_t *models, ngx_array_t *keys)
                                 ngx_http_moe_print_outcomes);
     ngx_http_moe_print_families(out, ngx_http_moe_counters, "counter", models,
                                 ngx_http_moe_print_counter);
+    ngx_http_moe_print_families(out, ngx_http_moe_drafts, "counter", models,
+                                ngx_http_moe_print_sources);
     ngx_http_moe_print_families(out, ngx_http_moe_microseconds, "counter",
                                 models, ngx_http_moe_print_seconds);
     ngx_http_moe_print_families(out, ngx_http_moe_histograms, "histogram",

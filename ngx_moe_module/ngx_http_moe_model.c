@@ -204,6 +204,40 @@ ngx_http_moe_setting(ngx_conf_t *cf, ngx_http_moe_model_t *model)
 }
 
 
+/* Makes each "file=PATH" absolute, as "file" does its own. */
+static ngx_int_t
+ngx_http_moe_file_options(ngx_conf_t *cf)
+{
+    u_char    *word;
+    ngx_str_t *value, path;
+    ngx_uint_t i;
+
+    value = cf->args->elts;
+
+    for (i = 1; i < cf->args->nelts; i++) {
+        if (value[i].len <= 5 || ngx_strncmp(value[i].data, "file=", 5) != 0) {
+            continue;
+        }
+
+        path = (ngx_str_t){ value[i].len - 5, value[i].data + 5 };
+
+        if (ngx_conf_full_name(cf->cycle, &path, 1) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        word = ngx_pnalloc(cf->pool, 5 + path.len + 1);
+        if (word == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_sprintf(word, "file=%V%Z", &path);
+        value[i] = (ngx_str_t){ 5 + path.len, word };
+    }
+
+    return NGX_OK;
+}
+
+
 static char *
 ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
 {
@@ -235,6 +269,12 @@ ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
     if (ngx_http_moe_is(value, "cache_path") && cf->args->nelts > 1
         && value[1].len && ngx_strncmp(value[1].data, "max_size=", 9) != 0
         && ngx_conf_full_name(cf->cycle, &value[1], 0) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_moe_is(value, "speculate")
+        && ngx_http_moe_file_options(cf) != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }

@@ -93,11 +93,12 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("settings", "read_by_cpu"),
     [
-        ("devices none;", r"^(?!model\.visual|mtp)"),
-        ("cpu_experts all;", r"^model.*(\.experts\.|embed_tokens)"),
+        ("devices none; speculate off;", r"^(?!model\.visual|mtp)"),
+        ("cpu_experts all; speculate ngram;", r"^model.*(\.experts\.|embed_tokens)"),
+        ("cpu_experts all;", r"\.experts\.|embed_tokens"),
         ("cpu_experts 0;", r"embed_tokens"),
     ],
-    ids=["cpu", "hybrid", "gpu"],
+    ids=["cpu", "hybrid", "hybrid-mtp", "gpu"],
 )
 def test_only_what_the_cpu_reads_stays_locked(nginx, emulator, folder, settings, read_by_cpu):
     path, sizes = folder

@@ -11,6 +11,7 @@ from t.jobs import (
     CHAT,
     COMPLETIONS,
     ENDLESS_DECODE,
+    ENDLESS_PREFILL,
     HELLO,
     NARROW,
     QUICK,
@@ -123,7 +124,8 @@ def test_an_abandoned_stream_has_its_tokens_so_far(server):
 
 def test_a_full_queue_and_a_request_that_gives_up_in_it(server):
     queued, refused = tagged(COMPLETIONS), tagged(CHAT)
-    with endless(server, COMPLETIONS):
+    # A reply that is not read would soon give up its seat.
+    with endless(server, COMPLETIONS, **ENDLESS_PREFILL):
         wait_load(server, 1)
         with endless(server, queued):
             wait_load(server, 1, 1)
@@ -140,7 +142,7 @@ def test_a_full_queue_and_a_request_that_gives_up_in_it(server):
 
 def test_a_queued_stream_has_its_header_before_any_keep_alive(server):
     with contextlib.ExitStack() as first:
-        first.enter_context(endless(server, COMPLETIONS))
+        first.enter_context(endless(server, COMPLETIONS, **ENDLESS_PREFILL))
         wait_load(server, 1)
         with endless(server, COMPLETIONS) as second:
             first.close()

@@ -62,10 +62,10 @@ static void assert_within_size(uint64_t size)
     assert_in_range(status.st_blocks * 512, 0, size + labels);
 }
 
-TEST(cached_results_equal_cold_ones_and_the_books_balance)
+static void run_seeds(bool drafts)
 {
     const char *more = getenv("MOE_SEEDS");
-    uint64_t cached = 0, evictions = 0, saves = 0;
+    uint64_t cached = 0, evictions = 0, saves = 0, accepted = 0, rejected = 0;
     reshape_task = share_a_start;
     for (int seed = 0; seed < (more ? strtol(more, NULL, 10) : SEEDS); seed++) {
         srand48(seed);
@@ -75,11 +75,17 @@ TEST(cached_results_equal_cold_ones_and_the_books_balance)
         }
         moe_quotas quotas = random_quotas(LONGEST);
         quotas.cache_bytes = CELLS(between(1, between(0, 1) ? 12 : 120));
+        if (drafts) {
+            forget_ram();
+            quotas.speculation = random_speculation();
+        }
         run_random_mix(quotas, seed % 2, between(1, 3));
         for (int i = 0; i < world.client_count; i++)
             cached += world.clients[i].request.cached;
         evictions += moe_cache_count(cache()).evictions;
         saves += world.forward.saves;
+        accepted += world.forward.accepted;
+        rejected += world.forward.drafted - world.forward.accepted;
         const int ending = between(0, 3); /* or else it has crashed */
         if (ending == 1)
             moe_cache_spill(cache());
@@ -89,12 +95,24 @@ TEST(cached_results_equal_cold_ones_and_the_books_balance)
         assert_within_size(quotas.cache_bytes);
     }
     assert_true(cached > 100000 && evictions > 1000 && saves > 100);
+    assert_true(!drafts || (accepted > 10000 && rejected > 10000));
+}
+
+TEST(cached_results_equal_cold_ones_and_the_books_balance)
+{
+    run_seeds(false);
+}
+
+TEST(rejected_drafts_leave_nothing_in_what_is_saved)
+{
+    run_seeds(true);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cached_results_equal_cold_ones_and_the_books_balance),
+        cmocka_unit_test(rejected_drafts_leave_nothing_in_what_is_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -84,7 +84,7 @@ static void a_whole_chat_reply(void **state)
     say_token(exchange, 0, 0, TINY_END);
     assert_int_equal(moe_exchange_output(exchange)->size, 0);
     assert_int_equal(moe_exchange_usage(exchange).completion_tokens, 5);
-    moe_exchange_finish(exchange, 0, 0, MOE_FINISH_STOP, &(moe_timings){4, 10, 2});
+    moe_exchange_finish(exchange, 0, 0, MOE_FINISH_STOP, &(moe_timings){4, 10, 2, 5, 3});
     assert_reply(exchange,
                  "{'id':'id','object':'chat.completion','created':7,'model':'tiny','choices':["
                  "{'index':0,'message':{'role':'assistant','content':'b\\u0000',"
@@ -94,7 +94,8 @@ static void a_whole_chat_reply(void **state)
                  "'completion_tokens_details':{'reasoning_tokens':2}},"
                  "'timings':{'cache_n':2,'prompt_n':20,'prompt_ms':4.0,'prompt_per_token_ms':0.2,"
                  "'prompt_per_second':5000.0,'predicted_n':5,'predicted_ms':10.0,"
-                 "'predicted_per_token_ms':2.5,'predicted_per_second':400.0,'overruled_n':0}}");
+                 "'predicted_per_token_ms':2.5,'predicted_per_second':400.0,'overruled_n':0,"
+                 "'draft_n':5,'draft_n_accepted':3}}");
 }
 
 static void a_chat_stream_leaves_its_opening_to_the_host(void **state)

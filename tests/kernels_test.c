@@ -248,6 +248,28 @@ static void run_delta(const moe_dsp *dsp, const trial *t, float *out)
     dsp->delta_rule(memcpy(out, t->in[0], state * sizeof(float)), &run);
 }
 
+/* Some have every bit set and every input at its limit, which gives the largest sums. */
+static void prepare_marked(trial *t, bool typical)
+{
+    const bool extreme = !typical && data_int(0, 3) == 0;
+    t->size = typical ? 64 : data_int(1, 70);
+    t->count = typical ? 128 : MOE_LOT_STEP * data_int(1, 5);
+    t->work = 32.0 * t->size * (double)t->count;
+    uint8_t *marks = data_bytes(t->count * t->size * sizeof(uint32_t));
+    int8_t *in = data_bytes((size_t)t->size * 32);
+    for (size_t i = 0; i < t->count * t->size * sizeof(uint32_t); i++)
+        marks[i] = (uint8_t)(extreme ? 255 : data_int(0, 255));
+    for (int i = 0; i < t->size * 32; i++)
+        in[i] = (int8_t)(extreme ? -127 : data_int(0, 254) - 127);
+    t->rows[0] = marks;
+    t->rows[1] = in;
+}
+
+static void run_marked(const moe_dsp *dsp, const trial *t, float *out)
+{
+    dsp->sum_marked((int32_t *)out, t->rows[0], t->rows[1], t->size, (int)t->count);
+}
+
 static void prepare_quantize(trial *t, bool typical)
 {
     t->size = typical ? 2048 : 32 * data_int(1, 24);
@@ -283,6 +305,7 @@ static const kernel kernels[] = {
     {"sigmoid_gate", prepare_row, run_row, SIGMOID_GATE},
     {"convolve", prepare_row, run_row, CONVOLVE},
     {"delta_rule", prepare_delta, run_delta, 0},
+    {"sum_marked", prepare_marked, run_marked, 0},
     MOE_EACH_KV_TYPE(ATTEND_KERNELS) MOE_EACH_TYPE(PRODUCT_KERNELS)};
 
 #define KERNEL_COUNT (sizeof(kernels) / sizeof(kernels[0]))
@@ -311,7 +334,7 @@ static void agrees_with_plain(void **state)
                 continue;
             float *found = data_bytes(t.count * sizeof(float));
             k->run(&tiers[tier], &t, found);
-            if (k->run == run_quantize)
+            if (k->run == run_quantize || k->run == run_marked)
                 assert_memory_equal(found, expected, t.count * sizeof(float));
             else if (data_error(found, expected, t.count) > TOLERANCE)
                 fail_msg("%s, seed %d: off by %g", moe_cpu_tier_name(tier), seed,

@@ -183,7 +183,7 @@ TEST(two_cards_hold_as_many_experts_as_the_best_split_would)
                     {experts < split ? experts : split, experts < rest ? experts : rest},
                     false};
                 for (int card = 0; card < 2; card++)
-                    if (card_bytes(&tried, card) <= cards.list[card].total)
+                    if (card_bytes(big_weights(), &tried, card) <= cards.list[card].total)
                         fitting[card] = tried.placement.expert_layers[card];
             }
             best = fitting[0] + fitting[1] > best ? fitting[0] + fitting[1] : best;

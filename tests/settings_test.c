@@ -172,7 +172,15 @@ TEST(mistakes_are_named)
         {"sampling top_k=2.5", "top_k must be a whole number"},
         {"sampling top_k=0 top_k=1", "top_k is given twice"},
         {"sampling min_p=0 min_p=0", "min_p is given twice"},
-        {"speculate off", "\"speculate\" is not supported"},
+        {"speculate on", "\"on\" is not auto, off, mtp or ngram"},
+        {"speculate off depth=2", "off takes nothing after it"},
+        {"speculate mtp 3", "\"3\" is not depth=N or file=PATH"},
+        {"speculate mtp depth=0", "from 1 to 31"},
+        {"speculate auto depth=32", "from 1 to 31"},
+        {"speculate auto depth=1 depth=2", "depth is given twice"},
+        {"speculate mtp file=", "the path is empty"},
+        {"speculate ngram file=/a", "which ngram does not use"},
+        {"mmproj /a", "\"mmproj\" is not supported"},
         {"contxt 8k", "unknown directive \"contxt\""},
     };
     for (int i = 0; i < COUNT(cases); i++) {

@@ -56,6 +56,24 @@ def test_rates_are_tokens_times_what_the_file_holds(model):
     assert {"Decode", "Four streams", "Prefill", "Prefill at 128"} < set(found)
 
 
+def test_each_break_even_follows_from_its_cost(tmp_path):
+    model = write_gguf(tmp_path / "mtp.gguf", shape="small", mtp=True)
+    result = bench(model, *QUICK, "--only=drafts", program=MOECTL)
+    assert result.returncode == 0, result.stderr
+    draft = float(re.search(r"an MTP draft takes ([\d.]+) of a step", result.stdout)[1])
+    table = re.findall(r"^Drafts: (\d+) +(\S+) +(\S+) +(\S+) +(\S+)$", result.stdout, re.M)
+    assert [int(row[0]) for row in table] == [1, 2, 3, 7, 15]
+    for depth, copied, copied_even, guessed, guessed_even in table:
+        assert float(guessed) == pytest.approx(float(copied) + int(depth) * draft, abs=0.02)
+        for cost, even in (copied, copied_even), (guessed, guessed_even):
+            percent = 101 if even == "never" else int(even[:-1])
+            less, enough = (
+                sum((p / 100) ** i for i in range(int(depth) + 1)) for p in (percent - 1, percent)
+            )
+            assert percent == 0 or less < float(cost) + 0.01
+            assert percent == 101 or enough > float(cost) - 0.01
+
+
 def test_a_profile_accounts_for_the_whole_step(model):
     result = bench(model, *QUICK[:3], "--profile=16", "--only=four", program=MOECTL)
     assert result.returncode == 0, result.stderr

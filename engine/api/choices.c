@@ -60,6 +60,8 @@ void moe_put_timings(moe_buf *out, const moe_exchange *exchange)
     put_stage(out, "prompt", computed, computed, exchange->prompt_ms);
     put_stage(out, "predicted", usage->completion_tokens, decoded, exchange->predicted_ms);
     moe_put_integer(out, ",\"overruled_n\":", usage->overruled_tokens);
+    moe_put_integer(out, ",\"draft_n\":", exchange->drafted);
+    moe_put_integer(out, ",\"draft_n_accepted\":", exchange->accepted);
     moe_buf_putc(out, '}');
 }
 

@@ -78,6 +78,7 @@ struct moe_exchange {
     int choice_count, unfinished;
     moe_usage usage;
     double prompt_ms, predicted_ms; /* the longest of any choice */
+    int drafted, accepted;
     moe_buf out;
 };
 

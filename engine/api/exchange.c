@@ -252,6 +252,8 @@ void moe_exchange_finish(moe_exchange *exchange, int task, int choice_of_task, m
         exchange->usage.cached_tokens += (uint32_t)timings->cached_tokens;
     exchange->prompt_ms = fmax(exchange->prompt_ms, timings->prompt_ms);
     exchange->predicted_ms = fmax(exchange->predicted_ms, timings->predicted_ms);
+    exchange->drafted += timings->drafted;
+    exchange->accepted += timings->accepted;
     if (--exchange->unfinished == 0)
         snprintf(exchange->usage.finish_reason, sizeof(exchange->usage.finish_reason), "%s",
                  moe_finish_reason(&exchange->choices[0]));

@@ -68,6 +68,7 @@ typedef struct moe_deltanet_case {
     bool grouped_heads;
     int counts[MOE_CASE_RUNS]; /* 0 ends the list */
     bool saves;
+    bool drafts; /* the second step's runs end in them, and some are accepted */
 } moe_deltanet_case;
 
 void moe_check_copies(const moe_checker *checker, size_t size);
@@ -80,6 +81,8 @@ void moe_check_project(const moe_checker *checker, const moe_project_case *shape
 void moe_check_mlp(const moe_checker *checker, const moe_mlp_case *shape);
 void moe_check_attention(const moe_checker *checker, const moe_attention_case *shape);
 void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *shape);
+
+void moe_check_sift(const moe_checker *checker, moe_type type, int tokens, int rows, int cols);
 
 /* Each filter has another kind of row, of MOE_ROW_KINDS. The first few are everyday ones. */
 #define MOE_ROW_KINDS 12
@@ -94,5 +97,7 @@ typedef enum {
 
 /* A small model of DeltaNet, attention and experts. It opens its own devices. */
 void moe_check_model(const moe_checker *checker, bool quantized, moe_placing placing);
+/* The same in F32, with an MTP block and drafts. */
+void moe_check_drafts(const moe_checker *checker, moe_placing placing);
 
 #endif

@@ -15,14 +15,14 @@ typedef struct schedule {
     moe_step step;
     moe_run runs[MOST_SLOTS];
     moe_save saves[MOST_SLOTS];
-    int save_count;
+    int save_count, drafts;
 } schedule;
 
 static moe_run *add_run(schedule *plan, int count, int past, int slot)
 {
     moe_step *step = &plan->step;
     moe_run *run = &plan->runs[step->run_count++];
-    *run = (moe_run){step->tokens, count, past, 0, slot, plan->save_count, 0};
+    *run = (moe_run){step->tokens, count, past, 0, slot, .first_save = plan->save_count};
     step->tokens += count;
     step->longest_run = count > step->longest_run ? count : step->longest_run;
     if (past + count > step->longest_context)
@@ -37,7 +37,9 @@ static int plan_steps(schedule steps[2], const moe_deltanet_case *shape)
     for (int i = 0; i < MOE_CASE_RUNS && shape->counts[i]; i++) {
         const int count = shape->counts[i];
         moe_run *run = add_run(&steps[0], count, 0, slots);
-        add_run(&steps[1], count > 3 ? 4 + i % 2 : count, count, slots++);
+        moe_run *next = add_run(&steps[1], count > 3 ? 4 + i % 2 : count, count, slots++);
+        next->first_draft = steps[1].drafts;
+        steps[1].drafts += next->drafts = shape->drafts ? next->count - 1 : 0;
 
         const int afters[SAVES_A_RUN] = {i % 2 ? 1 : count / 3, i % 2 ? count - 1 : count};
         for (int j = 0; shape->saves && j < SAVES_A_RUN; j++) {
@@ -110,6 +112,28 @@ static void run_step(moe_trial *trial, const moe_deltanet_case *shape, moe_delta
         (moe_result){name, MOE_F32, step.tokens, shape->value_heads * (int)size, TOLERANCE});
 }
 
+/* Accepts all of the first run's drafts but one, then none, then all, and so on in turn. */
+static void accept_drafts(moe_trial *trial, const moe_deltanet_case *shape, moe_deltanet layer,
+                          const schedule *drafted)
+{
+    schedule replay = {0};
+    for (const moe_run *run = drafted->runs; run < drafted->runs + drafted->step.run_count; run++)
+        if (run->drafts) {
+            const int rejected = (int[]){1, run->drafts, 0}[replay.step.run_count % 3];
+            add_run(&replay, run->drafts, run->past + 1, run->slot)->drafts = rejected;
+        }
+    moe_step step = replay.step;
+    step.runs = moe_trial_input(trial, replay.runs, step.run_count * sizeof(moe_run));
+    layer.mixed = layer.journal.mixed;
+    layer.alpha = layer.journal.alpha;
+    layer.beta = layer.journal.beta;
+    trial->ops->deltanet(trial->device, &layer, &step);
+    for (const moe_run *run = replay.runs; run < replay.runs + step.run_count; run++)
+        moe_trial_expect(
+            trial, layer.states + run->slot * state_floats(shape),
+            (moe_result){"accepted state", MOE_F32, 1, (int)state_floats(shape), TOLERANCE});
+}
+
 static void run_deltanet(moe_trial *trial, const void *argument)
 {
     const moe_deltanet_case *shape = argument;
@@ -124,6 +148,13 @@ static void run_deltanet(moe_trial *trial, const void *argument)
     layer.gain = moe_trial_floats(trial, shape->head_size, 0.5f, 1.5f);
     layer.states = moe_trial_output(trial, NULL, trial->copies * floats * sizeof(float));
 
+    const size_t noted = steps[1].drafts * sizeof(float);
+    if (noted) {
+        layer.journal.mixed = moe_trial_output(trial, NULL, noted * channels_of(shape));
+        layer.journal.alpha = moe_trial_output(trial, NULL, noted * shape->value_heads);
+        layer.journal.beta = moe_trial_output(trial, NULL, noted * shape->value_heads);
+    }
+
     if (trial->timed)
         trial->ops->clear(trial->device, layer.states, trial->copies * floats * sizeof(float));
     run_step(trial, shape, layer, &steps[0], floats, "out");
@@ -134,6 +165,8 @@ static void run_deltanet(moe_trial *trial, const void *argument)
                      (moe_result){"unused slot", MOE_F32, 1, (int)state_floats(shape), 0});
     moe_trial_expect(trial, layer.states + steps[1].runs[0].slot * state_floats(shape),
                      (moe_result){"state", MOE_F32, 1, (int)state_floats(shape), TOLERANCE});
+    if (noted)
+        accept_drafts(trial, shape, layer, &steps[1]);
 }
 
 void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *shape)
@@ -147,6 +180,7 @@ void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *sha
                                .key_heads = shape->key_heads,
                                .value_heads = shape->value_heads,
                                .state_size = size,
+                               .drafted_state = size,
                                .runs = steps[1].step.run_count};
     const moe_case test = {
         run_deltanet, shape, limits,
@@ -156,7 +190,8 @@ void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *sha
     char several[24] = "";
     if (runs > 1)
         snprintf(several, sizeof(several), "/%druns", runs);
-    moe_check(checker, &test, "deltanet/%d:%dx%d/%dtaps/t%d%s%s%s", shape->value_heads,
+    moe_check(checker, &test, "deltanet/%d:%dx%d/%dtaps/t%d%s%s%s%s", shape->value_heads,
               shape->key_heads, size, shape->conv_taps, tokens, several,
-              shape->grouped_heads ? "/grouped" : "", shape->saves ? "/saves" : "");
+              shape->grouped_heads ? "/grouped" : "", shape->saves ? "/saves" : "",
+              shape->drafts ? "/drafts" : "");
 }

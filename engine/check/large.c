@@ -61,6 +61,7 @@ static void check_ends(const moe_checker *checker)
     moe_check_project(checker, &(moe_project_case){.tokens = 1, WIDTH, {{MOE_Q6_K, VOCAB}}});
     moe_check_shortlist(checker, 1, VOCAB);
     moe_check_shortlist(checker, 4, VOCAB);
+    moe_check_sift(checker, MOE_Q6_K, 1, VOCAB, 2048);
 }
 
 static void check_other_models(const moe_checker *checker, int tokens)

@@ -10,6 +10,7 @@
 #define LAYERS 2
 #define LONGEST 40
 #define OUTPUTS 6
+#define GUESSES 2
 
 /*
  * Each layer adds about as much as the stream holds, and with it the rounding of an MLP's case. The
@@ -31,6 +32,7 @@ static const struct {
 typedef struct model_case {
     bool quantized;
     moe_placing placing;
+    bool drafts;
 } model_case;
 
 static moe_recipe small_recipe(bool quantized)
@@ -55,9 +57,10 @@ static int run_steps(moe_forward *forward, const int32_t *text, float *out, moe_
     static const int32_t pages[][2] = {{3, 1}, {0, 2}};
     static const moe_save save = {2, 2};
     const moe_chunk steps[][2] = {
-        {{text, 31, 0, pages[0], 1, 1, NULL, 0}, {text + 31, 3, 0, pages[1], 0, 2, &save, 1}},
-        {{text + 34, 1, 31, pages[0], 1, 1, NULL, 0}, {text + 35, 1, 2, pages[1], 2, 1, NULL, 0}},
-        {{text + 36, 1, 32, pages[0], 1, 1, NULL, 0}},
+        {{text, 31, 0, pages[0], 1, 1, NULL, 0, 0}, {text + 31, 3, 0, pages[1], 0, 2, &save, 1, 0}},
+        {{text + 34, 1, 31, pages[0], 1, 1, NULL, 0, 0},
+         {text + 35, 1, 2, pages[1], 2, 1, NULL, 0, 0}},
+        {{text + 36, 1, 32, pages[0], 1, 1, NULL, 0, 0}},
     };
     for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
         const size_t count = (size_t)VOCAB * (steps[i][0].outputs + steps[i][1].outputs);
@@ -70,11 +73,41 @@ static int run_steps(moe_forward *forward, const int32_t *text, float *out, moe_
     return 0;
 }
 
+/* Of the guesses only the best is compared, since rounding may choose another in any lot. */
+static int run_drafts(moe_forward *forward, const int32_t *text, float *out, moe_error *err)
+{
+    static const int32_t pages[] = {3, 1};
+    const moe_chunk verified = {text, 34, 0, pages, 1, 3, .drafts = 3};
+    const float *logits = moe_forward_step(forward, &verified, 1, err);
+    if (!logits)
+        return -1;
+    memcpy(out, logits, sizeof(float) * 3 * VOCAB);
+    if (moe_forward_accept(forward, (const int[]){2}, err))
+        return -1;
+
+    for (int depth = 0; depth < GUESSES; depth++) {
+        const moe_chunk chunk = {text + 34 + depth, 1, 33 + depth, pages, 1, .drafts = depth > 0};
+        int count;
+        const moe_guess *guesses = moe_forward_draft(forward, &chunk, 1, &count, err);
+        if (!guesses)
+            return -1;
+        float *best = out + OUTPUTS * VOCAB + depth;
+        for (int i = 0; i < count; i++)
+            *best = i && *best > guesses[i].logit ? *best : guesses[i].logit;
+    }
+    logits =
+        moe_forward_step(forward, &(moe_chunk){text + 34, 3, 33, pages, 1, 3, NULL, 0, 0}, 1, err);
+    if (logits)
+        memcpy(out + 3 * VOCAB, logits, sizeof(float) * 3 * VOCAB);
+    return logits ? 0 : -1;
+}
+
 static void run_model(moe_trial *trial, const void *argument)
 {
     const model_case *shape = argument;
     const moe_type kv = shape->quantized ? MOE_Q8_0 : MOE_F16;
-    moe_capacity capacity = {LONGEST, 2, 3, 4, 3, kv, kv, .cpu = {MOE_CPU_PLAIN, 1, 1}};
+    moe_capacity capacity = {LONGEST,    2, 3, 4, 3, kv, kv, .cpu = {MOE_CPU_PLAIN, 1, 1},
+                             .drafts = 3};
     moe_gpus gpus = {
         trial->library, {trial->gpu.uuid}, trial->gpu.no_tensor_cores, .no_arena = true};
     if (trial->library)
@@ -83,15 +116,17 @@ static void run_model(moe_trial *trial, const void *argument)
     int32_t text[LONGEST];
     for (int i = 0; i < LONGEST; i++)
         text[i] = moe_seeded_int(&trial->seed, VOCAB);
-    float *logits = moe_trial_host(trial, sizeof(float) * OUTPUTS * VOCAB);
+    float *logits = moe_trial_host(trial, sizeof(float) * (OUTPUTS * VOCAB + GUESSES));
 
-    const moe_recipe recipe = small_recipe(shape->quantized);
+    moe_recipe recipe = small_recipe(shape->quantized);
+    recipe.mtp = shape->drafts;
     moe_stand_in model;
     if (moe_stand_in_make(&model, &recipe, 1))
         moe_trial_fail(trial, "out of RAM");
     moe_error err;
-    moe_forward *forward = moe_forward_new(&model.weights, &capacity, &gpus, &err);
-    const bool failed = !forward || run_steps(forward, text, logits, &err);
+    moe_forward *forward = moe_forward_new(&model.with_mtp, &capacity, &gpus, &err);
+    const bool failed =
+        !forward || (shape->drafts ? run_drafts : run_steps)(forward, text, logits, &err);
     moe_forward_free(forward);
     moe_stand_in_free(&model);
     if (failed)
@@ -99,12 +134,22 @@ static void run_model(moe_trial *trial, const void *argument)
     moe_trial_expect_host(trial, logits,
                           (moe_result){"logits", MOE_F32, OUTPUTS, VOCAB,
                                        shape->quantized ? QUANTIZED_TOLERANCE : FLOAT_TOLERANCE});
+    if (shape->drafts)
+        moe_trial_expect_host(trial, logits + OUTPUTS * VOCAB,
+                              (moe_result){"best guess", MOE_F32, 1, GUESSES, FLOAT_TOLERANCE});
 }
 
 void moe_check_model(const moe_checker *checker, bool quantized, moe_placing placing)
 {
-    const moe_case test = {run_model, &(model_case){quantized, placing}, .tensor_cores = true,
-                           .opens_devices = true};
+    const moe_case test = {run_model, &(model_case){quantized, placing, false},
+                           .tensor_cores = true, .opens_devices = true};
     moe_check(checker, &test, "model/%s/%s", quantized ? "quantized" : "F32",
               placings[placing].name);
+}
+
+void moe_check_drafts(const moe_checker *checker, moe_placing placing)
+{
+    const moe_case test = {run_model, &(model_case){false, placing, true}, .tensor_cores = true,
+                           .opens_devices = true};
+    moe_check(checker, &test, "model/drafts/%s", placings[placing].name);
 }

@@ -35,7 +35,7 @@ static void count_mlp(census *found, bool routed, const moe_mlp *mlp)
 static census take_census(const moe_weights *weights)
 {
     census found = {.projected = 1U << weights->head.type};
-    for (int i = 0; i < weights->shape.layers; i++) {
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_layer *layer = &weights->layers[i];
         const moe_attention_weights *attention = &layer->attention;
         const moe_deltanet_weights *deltanet = &layer->deltanet;
@@ -108,8 +108,13 @@ static void check_mixers(const moe_checker *checker, const moe_self_test_options
                                           .key_type = options->key_type,
                                           .value_type = options->value_type,
                                           .runs = {{tokens, past}}};
-    const moe_deltanet_case deltanet = {
-        1, 1, shape->state_size, shape->conv_taps, .counts = {tokens}, .saves = true};
+    const moe_deltanet_case deltanet = {1,
+                                        1,
+                                        shape->state_size,
+                                        shape->conv_taps,
+                                        .counts = {tokens},
+                                        .saves = true,
+                                        .drafts = true};
     if (found->attention)
         moe_check_attention(checker, &attention);
     if (found->deltanet)
@@ -125,6 +130,8 @@ static void check_model(const moe_checker *checker, const moe_self_test_options 
     if (shape->experts)
         moe_check_route(checker, 2, shape->experts, shape->experts_used, shape->renormalize);
     moe_check_shortlist(checker, FILTERS, VOCAB);
+    if (options->weights->trunk)
+        moe_check_sift(checker, options->weights->head.type, 1, VOCAB, COLS);
 
     check_dense(checker, &found, 1);
     check_dense(checker, &found, FEW);
@@ -172,6 +179,7 @@ int moe_self_test(const moe_self_test_options *options, moe_error *err)
                                .experts = shape->experts > EXPERTS ? shape->experts : EXPERTS,
                                .used = shape->experts_used > USED ? shape->experts_used : USED,
                                .head_size = shape->head_size,
+                               .sifted = 1,
                                .width = COLS,
                                .heads = shape->heads / shape->kv_heads,
                                .kv_heads = 1,

@@ -17,7 +17,10 @@ static void check_rows(const moe_checker *checker)
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++) {
         moe_check_lookup(checker, type, 1, 512, MOE_LAID_PACKED);
         moe_check_lookup(checker, type, 5, ragged(type, 1300), MOE_LAID_ODD);
+        moe_check_sift(checker, type, 2, 93, ragged(type, 300));
     }
+    moe_check_sift(checker, MOE_Q8_0, 1, MOE_MOST_LOTS * 9 + 5, 32);
+    moe_check_sift(checker, MOE_Q6_K, 1, 5, 2304);
     moe_check_add_norm(checker, 1, 2048, true);
     moe_check_add_norm(checker, 3, 7, false);
     moe_check_add_norm(checker, 5, 1301, true);
@@ -237,6 +240,9 @@ static const moe_deltanet_case deltanets[] = {
     {.key_heads = 1, 1, 32, 1, false, {5}, true},
     {.key_heads = 1, 1, 256, 3, false, {2}},
     {.key_heads = 1, 1, 512, 4, false, {1}},
+    {.key_heads = 1, 2, 128, 4, false, {4}, .drafts = true},
+    {.key_heads = 2, 6, 32, 4, true, {5, 1, 7, 3, 2}, true, true},
+    {.key_heads = 1, 1, 256, 2, false, {2, 4, 6}, .drafts = true},
 };
 
 /* More than a warp has lanes. */
@@ -273,6 +279,8 @@ void moe_check_small(const moe_checker *checker)
     check_many_runs(checker);
     for (moe_placing placing = MOE_PLACED_WHOLE; placing <= MOE_PLACED_LAST_LAYER; placing++)
         moe_check_model(checker, false, placing);
+    moe_check_drafts(checker, MOE_PLACED_WHOLE);
+    moe_check_drafts(checker, MOE_PLACED_CPU_KV);
     moe_check_model(checker, true, MOE_PLACED_WHOLE);
     moe_check_model(checker, true, MOE_PLACED_HYBRID);
 }

@@ -161,12 +161,11 @@ static moe_matrix following(moe_matrix matrix)
     return matrix;
 }
 
-static moe_layer make_layer(maker *m, int index)
+static moe_layer make_layer(maker *m, moe_mixer mixer)
 {
     const moe_recipe *recipe = m->recipe;
     const int width = recipe->shape.width, count = recipe->shape.experts;
-    moe_layer layer = {.mixer = (index + 1) % recipe->attention_interval ? MOE_MIXER_DELTANET
-                                                                         : MOE_MIXER_ATTENTION};
+    moe_layer layer = {.mixer = mixer};
     layer.mixer_gain = floats(m, width, 0.5f, 1.5f);
     layer.ffn_gain = floats(m, width, 0.5f, 1.5f);
     if (layer.mixer == MOE_MIXER_ATTENTION)
@@ -188,10 +187,26 @@ static moe_layer make_layer(maker *m, int index)
     return layer;
 }
 
+static moe_mtp make_mtp(maker *m, moe_weights *weights)
+{
+    const int width = weights->shape.width;
+    const moe_layer layer = make_layer(m, MOE_MIXER_ATTENTION);
+    if (weights->layers)
+        weights->layers[weights->shape.layers] = layer;
+    moe_mtp mtp;
+    mtp.join = fill(m, m->recipe->dense, width, 2 * width,
+                    (filling){.count = 1, .end_col = 2 * width, .gain = 1});
+    mtp.embedding_gain = floats(m, width, 0.5f, 1.5f);
+    mtp.hidden_gain = floats(m, width, 0.5f, 1.5f);
+    mtp.final_gain = floats(m, width, 0.5f, 1.5f);
+    return mtp;
+}
+
 static moe_weights make_weights(maker *m)
 {
     const moe_shape *shape = &m->recipe->shape;
-    moe_weights weights = {.shape = *shape, .layers = take(m, shape->layers * sizeof(moe_layer))};
+    moe_weights weights = {.shape = *shape,
+                           .layers = take(m, (shape->layers + m->recipe->mtp) * sizeof(moe_layer))};
     weights.embedding =
         fill(m, m->recipe->dense, shape->vocab, shape->width,
              (filling){.count = 1, .end_col = shape->width, .gain = sqrtf((float)shape->width)});
@@ -199,10 +214,13 @@ static moe_weights make_weights(maker *m)
     weights.final_gain = floats(m, shape->width, 0.5f, 1.5f);
     weights.frequencies = floats(m, shape->rotary / 2, 0, 0.5f);
     for (int i = 0; i < shape->layers; i++) {
-        const moe_layer layer = make_layer(m, i);
+        const moe_layer layer = make_layer(
+            m, (i + 1) % m->recipe->attention_interval ? MOE_MIXER_DELTANET : MOE_MIXER_ATTENTION);
         if (weights.layers)
             weights.layers[i] = layer;
     }
+    if (m->recipe->mtp)
+        weights.mtp = make_mtp(m, &weights);
     return weights;
 }
 
@@ -224,7 +242,10 @@ int moe_stand_in_make(moe_stand_in *model, const moe_recipe *recipe, int threads
         munmap(memory, bytes);
         return -1;
     }
-    *model = (moe_stand_in){make_weights(&m), memory, bytes};
+    const moe_weights weights = make_weights(&m);
+    *model = (moe_stand_in){weights, memory, bytes, weights};
+    model->weights.mtp = (moe_mtp){0};
+    model->with_mtp.trunk = recipe->mtp ? &model->weights : NULL;
     moe_pool_free(m.pool);
     return 0;
 }

@@ -9,6 +9,7 @@ typedef struct moe_recipe {
     int attention_interval; /* every such layer is attention, and the others DeltaNet */
     int hidden;             /* of each expert, routed or shared */
     moe_type dense, expert_up, expert_down, head;
+    bool mtp;
 } moe_recipe;
 
 /* Qwen3.5-35B-A3B, with the types of its usual 4-bit file. */
@@ -18,6 +19,7 @@ typedef struct moe_stand_in {
     moe_weights weights;
     uint8_t *memory;
     size_t bytes;
+    moe_weights with_mtp; /* if the recipe has it. It points at `weights`, so this must not move */
 } moe_stand_in;
 
 size_t moe_stand_in_bytes(const moe_recipe *recipe);

@@ -17,7 +17,8 @@ typedef struct moe_gpus {
 
     /*
      * Either may be NULL. They come before and after the upload of each matrix, so that the caller
-     * can read it in, show progress and let it go. Failing stops the start with that error.
+     * can read it in, show progress and let it go. The first also comes before a head is read on
+     * the CPU for its sieve. Failing stops the start with that error.
      */
     int (*uploading)(void *context, moe_mapping matrix, moe_error *err);
     void (*uploaded)(void *context, moe_mapping matrix);
@@ -55,6 +56,7 @@ typedef struct moe_chunk {
     int outputs;           /* logits are wanted after this many of the last tokens */
     const moe_save *saves;
     int save_count; /* a step has at most capacity.slots in all */
+    int drafts;     /* the last tokens, after the first and any save; a step has capacity.drafts */
 } moe_chunk;
 
 /*
@@ -86,6 +88,20 @@ int moe_forward_finish(moe_forward *forward, moe_error *err);
 
 /* Fetches `count` rows of a finished step, which are writable until they are fetched again. */
 float *moe_forward_logits(moe_forward *forward, int first, int count, moe_error *err);
+
+/*
+ * A step leaves a slot as it was before its chunk's drafts. This then advances each by so many of
+ * them, once, before anything else uses the slots. Pages need nothing: later tokens overwrite them.
+ */
+int moe_forward_accept(moe_forward *forward, const int *accepted, moe_error *err);
+
+/*
+ * Between steps, with an MTP block: guesses at the token after each chunk's only one, which the
+ * trunk has yet to compute. With `drafts` of 1, that token is itself a guess of the call before.
+ * No slot changes. Returns *each guesses a chunk, among which the best of all nearly always is.
+ */
+const moe_guess *moe_forward_draft(moe_forward *forward, const moe_chunk *chunks, int count,
+                                   int *each, moe_error *err);
 
 /* After a failed step: whether a device has failed for good. */
 bool moe_forward_is_lost(const moe_forward *forward);

@@ -9,7 +9,7 @@
 
 /* Where each array starts. The runs are first, and the turns last: only attention reads them. */
 typedef struct packing {
-    size_t saves, tokens, wanted, turns, end;
+    size_t saves, tokens, wanted, followed, turns, end;
 } packing;
 
 static packing pack(const moe_shape *shape, const moe_step_counts *counts)
@@ -18,7 +18,8 @@ static packing pack(const moe_shape *shape, const moe_step_counts *counts)
     at.saves = moe_grains(counts->runs * sizeof(moe_run));
     at.tokens = at.saves + moe_grains(counts->saves * sizeof(moe_save));
     at.wanted = at.tokens + moe_grains(counts->tokens * sizeof(int32_t));
-    at.turns = at.wanted + moe_grains(counts->outputs * sizeof(int32_t));
+    at.followed = at.wanted + moe_grains(counts->outputs * sizeof(int32_t));
+    at.turns = at.followed + moe_grains(counts->followed * sizeof(int32_t));
     at.end = at.turns + (size_t)counts->tokens * shape->rotary * sizeof(float);
     return at;
 }
@@ -39,11 +40,21 @@ static void add_chunk(moe_step_counts *counts, const moe_chunk *chunk)
     counts->tokens += chunk->count;
     counts->saves += chunk->save_count;
     counts->outputs += chunk->outputs;
+    counts->drafts += chunk->drafts;
 }
 
-static int count_step(const moe_capacity *room, const moe_chunk *chunks, int count,
+static bool has_sound_drafts(const moe_forward *f, const moe_chunk *chunk, int room, bool drafting)
+{
+    if (drafting)
+        return moe_has_mtp(f) && chunk->count == 1 && !chunk->save_count;
+    const int saved = chunk->save_count ? chunk->saves[chunk->save_count - 1].after : 1;
+    return chunk->drafts >= 0 && chunk->drafts <= room && chunk->drafts <= chunk->count - saved;
+}
+
+static int count_step(const moe_forward *f, const moe_chunk *chunks, int count, bool drafting,
                       moe_step_counts *used, moe_error *err)
 {
+    const moe_capacity *room = &f->capacity;
     if (count < 1 || count > room->runs)
         return moe_fail(err, MOE_E_SYSTEM, "a step has %d sequences, not 1 to %d", count,
                         room->runs);
@@ -51,7 +62,8 @@ static int count_step(const moe_capacity *room, const moe_chunk *chunks, int cou
         if (chunk->count < 1 || chunk->count > room->tokens - used->tokens ||
             page_count(chunk) > room->pages || chunk->slot < 0 || chunk->slot >= room->slots ||
             chunk->outputs > chunk->count || chunk->outputs > room->outputs - used->outputs ||
-            chunk->save_count > room->slots - used->saves)
+            chunk->save_count > room->slots - used->saves ||
+            !has_sound_drafts(f, chunk, room->drafts - used->drafts, drafting))
             return moe_fail(err, MOE_E_SYSTEM, "a step is larger than the engine was planned for");
         for (const moe_chunk *earlier = chunks; earlier < chunk; earlier++)
             if (earlier->slot == chunk->slot)
@@ -59,6 +71,7 @@ static int count_step(const moe_capacity *room, const moe_chunk *chunks, int cou
                                 chunk->slot);
         add_chunk(used, chunk);
     }
+    used->followed = moe_has_mtp(f) ? used->tokens : 0;
     return 0;
 }
 
@@ -86,7 +99,9 @@ static void write_chunk(const moe_forward *f, const packing *at, const moe_chunk
                      .first_page = chunk->slot * f->capacity.pages,
                      .slot = chunk->slot,
                      .first_save = before->saves,
-                     .saves = chunk->save_count};
+                     .saves = chunk->save_count,
+                     .drafts = chunk->drafts,
+                     .first_draft = before->drafts};
     memcpy(tokens, chunk->tokens, chunk->count * sizeof(int32_t));
     for (int i = 0; i < chunk->count; i++)
         write_turns(f, turns + (size_t)i * f->shape.rotary, chunk->past + i);
@@ -94,6 +109,19 @@ static void write_chunk(const moe_forward *f, const packing *at, const moe_chunk
         saves[i] = chunk->saves[i];
     for (int i = 0; i < chunk->outputs; i++)
         wanted[i] = before->tokens + chunk->count - chunk->outputs + i;
+}
+
+/* A chunk's first token follows its slot's row, or a guess, or at the very start the zeros. */
+static void write_followed(const moe_forward *f, const packing *at, const moe_chunk *chunk,
+                           int first, bool drafting)
+{
+    int32_t *followed = (int32_t *)(f->stages[MOE_CPU].inputs + at->followed) + first;
+    if (drafting && chunk->drafts)
+        followed[0] = f->mtp.drafted_rows[chunk->slot];
+    else
+        followed[0] = chunk->past ? chunk->slot : f->capacity.slots;
+    for (int i = 1; i < chunk->count; i++)
+        followed[i] = moe_first_hidden(&f->capacity) + first + i - 1;
 }
 
 static void send_pages(const moe_forward *f, const moe_chunk *chunk)
@@ -125,13 +153,18 @@ static void point_into_inputs(moe_stage *stage, const packing *at, const moe_ste
     stage->step.saves = (const moe_save *)(stage->inputs + at->saves);
     stage->tokens = (const int32_t *)(stage->inputs + at->tokens);
     stage->wanted = (const int32_t *)(stage->inputs + at->wanted);
+    stage->followed = (const int32_t *)(stage->inputs + at->followed);
     stage->turns = (const float *)(stage->inputs + at->turns);
 }
 
-int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err)
+int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bool drafting,
+                    moe_error *err)
 {
+    if (forward->unfinished && moe_wait_for_all(forward, err))
+        return -1;
+    forward->unfinished = true;
     moe_step_counts used = {0}, before = {0};
-    if (count_step(&forward->capacity, chunks, count, &used, err))
+    if (count_step(forward, chunks, count, drafting, &used, err))
         return -1;
     forward->counts = used;
 
@@ -139,6 +172,8 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, mo
     moe_step step = {.tokens = used.tokens, .run_count = count};
     for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         write_chunk(forward, &at, chunk, &before);
+        if (used.followed)
+            write_followed(forward, &at, chunk, before.tokens, drafting);
         send_pages(forward, chunk);
         add_chunk(&before, chunk);
         if (chunk->count > step.longest_run)

@@ -1,5 +1,6 @@
 /* The memory of a forward pass other than its weights. The same code counts it and reserves it. */
 #include "engine/model/pass.h"
+#include "engine/model/sieve.h"
 
 /* What one device is given to do. */
 typedef struct duties {
@@ -17,7 +18,7 @@ static size_t larger(size_t a, size_t b)
 static duties duties_of(const moe_weights *weights, const moe_placement *placement, int home)
 {
     duties given = {0};
-    for (int i = 0; i < weights->shape.layers; i++) {
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_layer *layer = &weights->layers[i];
         const moe_homes homes = moe_layer_homes(weights, placement, i);
         const bool own = homes.dense == home;
@@ -70,10 +71,12 @@ moe_limits moe_limits_of(const moe_weights *weights, const moe_capacity *capacit
         limits.key_heads = shape->key_heads;
         limits.value_heads = shape->value_heads;
         limits.state_size = shape->state_size;
+        limits.drafted_state = capacity->drafts ? shape->state_size : 0;
     }
     if (home == moe_head_home(&capacity->placement)) {
         limits.vocab = shape->vocab;
         limits.filters = capacity->outputs;
+        limits.sifted = weights->trunk ? capacity->runs : 0;
     }
     return limits;
 }
@@ -146,7 +149,8 @@ static void reserve_stage(moe_forward *f, const moe_weights *weights, int home, 
 {
     const moe_shape *shape = &weights->shape;
     const moe_capacity *room = &f->capacity;
-    const moe_step_counts most = {room->runs, room->tokens, room->slots, room->outputs};
+    const moe_step_counts most = {room->runs, room->tokens, room->slots, room->outputs,
+                                  .followed = weights->trunk ? room->tokens : 0};
     const duties given = duties_of(weights, &room->placement, home);
     moe_stage *stage = &f->stages[home];
 
@@ -160,9 +164,38 @@ static void reserve_stage(moe_forward *f, const moe_weights *weights, int home, 
     if (home != MOE_CPU && home != moe_head_home(&room->placement))
         return;
     stage->logits = take(from, true, moe_rows_span(room->outputs, shape->vocab));
+    if (weights->trunk)
+        stage->guesses =
+            take(from, true, sizeof(moe_guess) * room->runs * moe_sieve_for(&weights->head).lots);
     if (room->placement.gpu_count)
         *(home == MOE_CPU ? &f->on_host : &f->on_gpu) =
             reserve_selection(room->outputs, shape->vocab, from);
+}
+
+static moe_journal reserve_journal(const moe_shape *shape, size_t drafts, moe_reserver *from)
+{
+    const size_t channels =
+        moe_deltanet_channels(shape->key_heads, shape->value_heads, shape->state_size);
+    moe_journal journal;
+    journal.mixed = moe_reserve(from, drafts * channels, sizeof(float));
+    journal.alpha = moe_reserve(from, drafts * shape->value_heads, sizeof(float));
+    journal.beta = moe_reserve(from, drafts * shape->value_heads, sizeof(float));
+    return journal;
+}
+
+static void reserve_mtp(moe_forward *f, const moe_weights *weights, moe_accounts *accounts,
+                        const supply *host)
+{
+    const moe_capacity *room = &f->capacity;
+    const int home = moe_head_home(&room->placement);
+    const size_t width = weights->shape.width;
+    moe_reserver *own = &accounts[home].work;
+    f->mtp.hidden =
+        moe_reserve(own, 1, moe_rows_span(moe_first_hidden(room) + room->tokens, width));
+    f->mtp.sieve_block = moe_reserve(own, 1, moe_sieve_bytes(&weights->head));
+    f->mtp.drafted_rows = moe_reserve(host->own, room->slots, sizeof(int));
+    if (moe_embedding_home(weights, &room->placement) != home)
+        f->mtp.embedded = take(host, true, moe_rows_span(room->tokens, width));
 }
 
 static moe_placed_layer reserve_layer(const moe_weights *weights, const moe_capacity *room,
@@ -173,6 +206,8 @@ static moe_placed_layer reserve_layer(const moe_weights *weights, const moe_capa
     moe_accounts *home = &accounts[layer.homes.memory];
     if (weights->layers[index].mixer == MOE_MIXER_DELTANET) {
         layer.states = moe_reserve(&home->states, room->slots, moe_layer_state_bytes(shape));
+        if (room->drafts)
+            layer.journal = reserve_journal(shape, room->drafts, &home->work);
     } else {
         layer.key_pages =
             moe_reserve(&home->kv, room->pages, moe_plane_bytes(shape, room->key_type));
@@ -200,9 +235,11 @@ void moe_reserve_memory(moe_forward *forward, const moe_weights *weights, moe_ac
                                                .masks = forward->on_host.masks,
                                                .lists = forward->on_host.lists};
 
+    if (weights->trunk)
+        reserve_mtp(forward, weights, accounts, &host);
     forward->layers =
-        moe_reserve(&accounts[MOE_CPU].work, weights->shape.layers, sizeof(moe_placed_layer));
-    for (int i = 0; i < weights->shape.layers; i++) {
+        moe_reserve(&accounts[MOE_CPU].work, moe_layer_count(weights), sizeof(moe_placed_layer));
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_placed_layer layer = reserve_layer(weights, room, i, accounts);
         if (forward->layers)
             forward->layers[i] = layer;

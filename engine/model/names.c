@@ -44,6 +44,11 @@ static const char *const names[MOE_ROLE_COUNT][2] = {
     [MOE_ROLE_EXPERTS_GATE_UP] = {"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"},
     [MOE_ROLE_ROUTER] = {"ffn_gate_inp.weight", "mlp.gate.weight"},
     [MOE_ROLE_SHARED_ROUTER] = {"ffn_gate_inp_shexp.weight", "mlp.shared_expert_gate.weight"},
+
+    [MOE_ROLE_MTP_JOIN] = {"nextn.eh_proj.weight", "fc.weight"},
+    [MOE_ROLE_MTP_EMBEDDING_NORM] = {"nextn.enorm.weight", "pre_fc_norm_embedding.weight"},
+    [MOE_ROLE_MTP_HIDDEN_NORM] = {"nextn.hnorm.weight", "pre_fc_norm_hidden.weight"},
+    [MOE_ROLE_MTP_FINAL_NORM] = {"nextn.shared_head_norm.weight", "norm.weight"},
 };
 
 moe_name moe_name_of(const moe_naming *naming, moe_role role)
@@ -56,7 +61,7 @@ moe_name moe_name_of(const moe_naming *naming, moe_role role)
 
     moe_name name;
     const size_t size = sizeof(name.text);
-    if (role < MOE_ROLE_MIXER_NORM)
+    if (role < MOE_ROLE_MIXER_NORM || (role >= MOE_ROLE_MTP_JOIN && !gguf))
         snprintf(name.text, size, "%s%s", gguf || role == MOE_ROLE_HEAD ? "" : naming->prefix,
                  ending);
     else if (gguf)

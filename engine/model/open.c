@@ -119,6 +119,7 @@ moe_forward *moe_forward_new(const moe_weights *weights, const moe_capacity *cap
     }
     forward->capacity = *capacity;
     forward->shape = weights->shape;
+    forward->layer_count = moe_layer_count(weights);
     forward->frequencies = weights->frequencies;
     if (open_forward(forward, weights, gpus, err)) {
         moe_forward_free(forward);

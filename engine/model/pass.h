@@ -32,10 +32,28 @@ typedef struct moe_placed_layer {
     moe_experts experts;
     uint8_t *key_pages, *value_pages;
     float *states;
+    moe_journal journal;
 } moe_placed_layer;
+
+/* An MTP block, but for its layer. It is where the head is. */
+typedef struct moe_placed_mtp {
+    moe_mtp weights;
+    void *sieve_block;
+    moe_sieve sieve;
+    float *hidden;     /* [row][width]: one that each slot carries, one of zeros, and the step's */
+    float *embedded;   /* pinned, if the embeddings have to cross the bus */
+    int *drafted_rows; /* [slot], on the host: the row of `hidden` that has its latest guess */
+} moe_placed_mtp;
+
+static inline int moe_first_hidden(const moe_capacity *capacity)
+{
+    return capacity->slots + 1;
+}
 
 typedef struct moe_step_counts {
     int runs, tokens, saves, outputs;
+    int followed; /* as many as tokens with an MTP block, and else 0 */
+    int drafts;
 } moe_step_counts;
 
 /* One device's part in the pass. Those of the CPU's buffers that a GPU copies are pinned. */
@@ -46,9 +64,10 @@ typedef struct moe_stage {
 
     uint8_t *inputs; /* all that follows from a step's chunks but their pages, packed */
     int32_t *pages;  /* [slot][capacity.pages], kept from step to step */
-    moe_step step;   /* this and the next three point into those */
+    moe_step step;   /* this and the next four point into those */
     const int32_t *tokens;
-    const int32_t *wanted; /* rows whose logits are wanted */
+    const int32_t *wanted;   /* rows whose logits are wanted */
+    const int32_t *followed; /* for each token, a row of moe_placed_mtp's `hidden` */
     const float *turns;
 
     /* [token][...] */
@@ -56,6 +75,7 @@ typedef struct moe_stage {
     float *normed;    /* and then the choices of experts, so that one copy takes both */
     float *projected; /* each of a mixer's inputs in turn, likewise */
     float *logits;    /* [output][vocab] */
+    moe_guess *guesses;
 } moe_stage;
 
 /* The arrays of a moe_shortlisting. */
@@ -73,6 +93,8 @@ struct moe_forward {
     moe_stage stages[MOE_MAX_HOMES];
 
     moe_placed_layer *layers;
+    int layer_count; /* with an MTP block's, which is the last */
+    moe_placed_mtp mtp;
     int embedding_home;
     moe_matrix embedding, head;
     const float *final_gain;
@@ -86,6 +108,11 @@ struct moe_forward {
     bool (*unwanted)(void *context);
     void *context;
 };
+
+static inline bool moe_has_mtp(const moe_forward *forward)
+{
+    return forward->layer_count > forward->shape.layers;
+}
 
 /* Bytes of `tokens` rows of floats, up to where an array that is packed after them starts. */
 static inline size_t moe_rows_span(int tokens, size_t width)
@@ -121,8 +148,12 @@ int moe_place_weights(moe_forward *forward, const moe_weights *weights, moe_acco
 
 size_t moe_inputs_bytes(const moe_shape *shape, const moe_step_counts *counts);
 
-/* Checks the chunks, sets forward->counts, and gives each device what it needs of them. */
-int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err);
+/*
+ * Checks the chunks, sets forward->counts, and gives each device what it needs of them. `drafting`
+ * says that they are moe_forward_draft()'s.
+ */
+int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bool drafting,
+                    moe_error *err);
 
 /* open.c */
 

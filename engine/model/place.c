@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/model/pass.h"
+#include "engine/model/sieve.h"
 
 typedef enum {
     SMALL, /* not in a mapped file */
@@ -71,6 +72,12 @@ static void visit_ends(visitor *v, const moe_placement *placement, moe_weights *
         weights->embedding = weights->head;
     else
         visit_matrix(v, MOE_CPU, DENSE, &weights->embedding);
+
+    moe_mtp *mtp = &weights->mtp;
+    visit_matrix(v, moe_head_home(placement), DENSE, &mtp->join);
+    visit_floats(v, moe_head_home(placement), &mtp->embedding_gain, weights->shape.width);
+    visit_floats(v, moe_head_home(placement), &mtp->hidden_gain, weights->shape.width);
+    visit_floats(v, moe_head_home(placement), &mtp->final_gain, weights->shape.width);
 }
 
 typedef struct placer {
@@ -80,7 +87,23 @@ typedef struct placer {
     moe_error *err;
     size_t copies; /* how many tensors the one being counted stands for */
     bool stopped, refused;
+    const moe_matrix *sieved; /* the head, if it needs a sieve */
+    void *sieve_block;
 } placer;
+
+static bool make_sieve(const placer *p, int home)
+{
+    if (home == MOE_CPU)
+        return moe_sieve_fill(p->sieve_block, p->sieved);
+    moe_device *gpu = p->accounts[home].work.device;
+    const size_t size = moe_sieve_bytes(p->sieved);
+    void *block = calloc(1, size);
+    const bool made = block && moe_sieve_fill(block, p->sieved);
+    if (made)
+        gpu->ops->write(gpu, p->sieve_block, block, size);
+    free(block);
+    return made;
+}
 
 static const void *place(visitor *self, int home, tensor_kind kind, moe_mapping bytes)
 {
@@ -93,15 +116,16 @@ static const void *place(visitor *self, int home, tensor_kind kind, moe_mapping 
     if (!account->device || p->stopped)
         return NULL;
 
-    const moe_gpus *told = home != MOE_CPU && kind != SMALL ? p->gpus : NULL;
+    const bool sieves = p->sieved && bytes.data == p->sieved->data;
+    const moe_gpus *told = (home != MOE_CPU && kind != SMALL) || sieves ? p->gpus : NULL;
     if (told && told->uploading && told->uploading(told->context, bytes, p->err)) {
         p->stopped = p->refused = true;
         return NULL;
     }
     const void *placed = account->device->ops->place(account->device, bytes.data, bytes.size);
-    if (!placed)
+    if (!placed || (sieves && !make_sieve(p, home)))
         p->stopped = account->failed = true;
-    else if (told && told->uploaded)
+    else if (told && told->uploaded && home != MOE_CPU)
         told->uploaded(told->context, bytes);
     return placed;
 }
@@ -128,7 +152,13 @@ int moe_place_weights(moe_forward *forward, const moe_weights *weights, moe_acco
 {
     const moe_shape *shape = &weights->shape;
     const moe_placement *placement = &forward->capacity.placement;
-    placer p = {.visitor = {place}, .accounts = accounts, .gpus = gpus, .err = err, .copies = 1};
+    placer p = {.visitor = {place},
+                .accounts = accounts,
+                .gpus = gpus,
+                .err = err,
+                .copies = 1,
+                .sieved = weights->trunk ? &weights->head : NULL,
+                .sieve_block = forward->mtp.sieve_block};
 
     moe_weights ends = *weights;
     visit_ends(&p.visitor, placement, &ends);
@@ -136,8 +166,11 @@ int moe_place_weights(moe_forward *forward, const moe_weights *weights, moe_acco
     forward->embedding = ends.embedding;
     forward->head = ends.head;
     forward->final_gain = ends.final_gain;
+    forward->mtp.weights = ends.mtp;
+    if (forward->mtp.sieve_block)
+        forward->mtp.sieve = moe_sieve_in(forward->mtp.sieve_block, &ends.head);
 
-    for (int i = 0; i < shape->layers; i++) {
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_homes homes = moe_layer_homes(weights, placement, i);
         moe_layer layer = weights->layers[i];
         moe_experts experts = {0};
@@ -176,7 +209,7 @@ static void list_all(lister *l, const moe_weights *weights, const moe_placement 
     moe_weights ends = *weights;
     l->count = 0;
     visit_ends(&l->visitor, placement, &ends);
-    for (int i = 0; i < weights->shape.layers; i++) {
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_homes homes = moe_layer_homes(weights, placement, i);
         moe_layer layer = weights->layers[i];
         visit_layer(&l->visitor, homes, &layer, &weights->shape);

@@ -32,6 +32,8 @@ moe_homes moe_layer_homes(const moe_weights *weights, const moe_placement *place
 {
     const bool attends = weights->layers[layer].mixer == MOE_MIXER_ATTENTION;
     int first = weights->shape.layers;
+    if (layer == first)
+        layer--;
     for (int gpu = placement->gpu_count - 1; gpu >= 0; gpu--) {
         first -= placement->layers[gpu];
         if (layer >= first)
@@ -63,7 +65,7 @@ size_t moe_layer_state_bytes(const moe_shape *shape)
 static size_t count_layers(const moe_weights *weights, moe_mixer mixer)
 {
     size_t count = 0;
-    for (int i = 0; i < weights->shape.layers; i++)
+    for (int i = 0; i < moe_layer_count(weights); i++)
         count += weights->layers[i].mixer == mixer;
     return count;
 }
@@ -77,5 +79,6 @@ size_t moe_page_bytes(const moe_weights *weights, moe_type key_type, moe_type va
 
 size_t moe_state_bytes(const moe_weights *weights)
 {
-    return count_layers(weights, MOE_MIXER_DELTANET) * moe_layer_state_bytes(&weights->shape);
+    return count_layers(weights, MOE_MIXER_DELTANET) * moe_layer_state_bytes(&weights->shape) +
+           (weights->trunk ? weights->shape.width * sizeof(float) : 0);
 }

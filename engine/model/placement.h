@@ -13,7 +13,8 @@
  * The GPUs take the last layers, each a consecutive share, and the last GPU takes the head. Any
  * layers before theirs are wholly on the CPU, so a zeroed placement is all on the CPU. Embeddings
  * are looked up on the CPU, unless they are tied to a head that is on a GPU. No matrix is on two
- * devices, so unified memory needs no placement of its own.
+ * devices, so unified memory needs no placement of its own. An MTP block goes as the last layer
+ * does.
  */
 typedef struct moe_placement {
     int gpu_count;
@@ -28,6 +29,7 @@ typedef struct moe_capacity {
     moe_type key_type, value_type; /* any with a moe_kv_name(), but no TBQP3 values */
     moe_cpu_options cpu;
     moe_placement placement;
+    int drafts; /* among a step's tokens */
 } moe_capacity;
 
 /* Fails, with the cause, unless the model can be placed so. The functions below assume it can. */

@@ -33,7 +33,7 @@ static transfer move_page(const moe_forward *f, transfer move)
 {
     const size_t keys = moe_plane_bytes(&f->shape, f->capacity.key_type);
     const size_t values = moe_plane_bytes(&f->shape, f->capacity.value_type);
-    for (const moe_placed_layer *layer = f->layers; layer < f->layers + f->shape.layers; layer++) {
+    for (const moe_placed_layer *layer = f->layers; layer < f->layers + f->layer_count; layer++) {
         moe_device *device = f->stages[layer->homes.memory].device;
         move_piece(device, &move, layer->key_pages, keys);
         move_piece(device, &move, layer->value_pages, values);
@@ -46,6 +46,8 @@ static void move_state(const moe_forward *f, transfer move)
     for (const moe_placed_layer *layer = f->layers; layer < f->layers + f->shape.layers; layer++)
         move_piece(f->stages[layer->homes.memory].device, &move, layer->states,
                    moe_layer_state_bytes(&f->shape));
+    move_piece(f->stages[moe_head_home(&f->capacity.placement)].device, &move, f->mtp.hidden,
+               f->shape.width * sizeof(float));
 }
 
 void moe_forward_copy_page(moe_forward *forward, int to, int from)

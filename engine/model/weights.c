@@ -162,10 +162,11 @@ static void bind_feed_forward(moe_binder *binder, moe_layer *layer, const moe_ge
     layer->experts = experts;
 }
 
-static void bind_layer(moe_binder *binder, moe_layer *layer, const moe_geometry *geometry)
+static void bind_layer(moe_binder *binder, moe_layer *layer, const moe_geometry *geometry,
+                       moe_mixer mixer)
 {
     const moe_shape *shape = &geometry->shape;
-    layer->mixer = geometry->mixers[binder->naming.layer];
+    layer->mixer = mixer;
     layer->mixer_gain = bind_gain(binder, MOE_ROLE_MIXER_NORM, shape->width);
     layer->ffn_gain = bind_gain(binder, MOE_ROLE_FFN_NORM, shape->width);
     if (layer->mixer == MOE_MIXER_ATTENTION)
@@ -252,7 +253,8 @@ static void bind_model(moe_binder *binder, moe_weights *weights, const moe_geome
         if (geometry->extra_blocks && !moe_bind_find(binder, MOE_ROLE_FFN_NORM))
             moe_bind_fail(
                 binder, NULL,
-                "it holds only an MTP block, not a whole model; name the model's own file");
+                "it holds only an MTP block, not a whole model; name the model's own file, and "
+                "this one in \"speculate\"");
     }
     weights->shape = geometry->shape;
     bind_ends(binder, weights, geometry->may_tie);
@@ -260,12 +262,87 @@ static void bind_model(moe_binder *binder, moe_weights *weights, const moe_geome
     weights->layers = moe_bind_allocate(binder, (size_t)geometry->shape.layers, sizeof(moe_layer));
     for (int i = 0; weights->layers && i < geometry->shape.layers && !binder->failed; i++) {
         binder->naming.layer = i;
-        bind_layer(binder, &weights->layers[i], geometry);
+        bind_layer(binder, &weights->layers[i], geometry, geometry->mixers[i]);
     }
     refuse_unbound(binder, geometry);
 }
 
-moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err)
+/* Points the binder at the checkpoint's MTP block. Returns whether it has one. */
+static bool find_mtp(moe_binder *binder, const moe_geometry *geometry)
+{
+    binder->naming.layer = in_folder(binder) ? 0 : geometry->shape.layers;
+    binder->naming.prefix = "mtp.";
+    if (!moe_bind_find(binder, MOE_ROLE_MTP_JOIN))
+        binder->naming.prefix = "model.mtp.";
+    return geometry->architecture->hybrid && moe_bind_find(binder, MOE_ROLE_MTP_JOIN);
+}
+
+/* The block runs with the trunk's settings, so those that it uses must be its own. */
+static void refuse_foreign(moe_binder *binder, const moe_shape *own, const moe_shape *trunk)
+{
+    const struct {
+        const char *name;
+        int own, trunk;
+    } sizes[] = {
+        {"width", own->width, trunk->width},
+        {"number of heads", own->heads, trunk->heads},
+        {"number of KV heads", own->kv_heads, trunk->kv_heads},
+        {"head size", own->head_size, trunk->head_size},
+        {"number of rotary dimensions", own->rotary, trunk->rotary},
+        {"number of experts", own->experts, trunk->experts},
+        {"number of experts for a token", own->experts_used, trunk->experts_used},
+    };
+    if (strcmp(own->architecture, trunk->architecture) != 0)
+        moe_bind_fail(binder, NULL, "its MTP block is for a %s model, not for a %s one",
+                      own->architecture, trunk->architecture);
+    for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++)
+        if (sizes[i].own != sizes[i].trunk)
+            moe_bind_fail(binder, NULL, "its MTP block is another model's: its %s is %d, not %d",
+                          sizes[i].name, sizes[i].own, sizes[i].trunk);
+}
+
+static void bind_mtp(moe_binder *binder, moe_weights *weights, const moe_geometry *geometry,
+                     const moe_weights *trunk)
+{
+    const int width = trunk->shape.width, layers = trunk->shape.layers;
+    if (!find_mtp(binder, geometry))
+        moe_bind_fail(binder, NULL, "it has no MTP block");
+    refuse_foreign(binder, &geometry->shape, &trunk->shape);
+    *weights = *trunk;
+    weights->trunk = trunk;
+    weights->layers = moe_bind_allocate(binder, (size_t)layers + 1, sizeof(moe_layer));
+    if (!weights->layers)
+        return;
+    memcpy(weights->layers, trunk->layers, layers * sizeof(moe_layer));
+    bind_layer(binder, &weights->layers[layers], geometry, MOE_MIXER_ATTENTION);
+
+    moe_mtp *mtp = &weights->mtp;
+    mtp->join = moe_bind_matrix(binder, MOE_ROLE_MTP_JOIN, width, 2 * width);
+    mtp->embedding_gain = bind_gain(binder, MOE_ROLE_MTP_EMBEDDING_NORM, width);
+    mtp->hidden_gain = bind_gain(binder, MOE_ROLE_MTP_HIDDEN_NORM, width);
+    mtp->final_gain = bind_gain(binder, MOE_ROLE_MTP_FINAL_NORM, width);
+    if (width % moe_types[mtp->join.type].block_values)
+        moe_bind_fail(binder, moe_bind_find(binder, MOE_ROLE_MTP_JOIN),
+                      "has a block of %s across its two halves", moe_types[mtp->join.type].name);
+}
+
+static moe_naming naming_of(const moe_checkpoint *checkpoint)
+{
+    return (moe_naming){.architecture = moe_checkpoint_architecture(checkpoint),
+                        .format = moe_checkpoint_format(checkpoint)};
+}
+
+bool moe_checkpoint_has_mtp(const moe_checkpoint *checkpoint)
+{
+    moe_geometry geometry;
+    moe_binder binder = {.checkpoint = checkpoint, .naming = naming_of(checkpoint)};
+    return !moe_geometry_read(&geometry, checkpoint, &(moe_error){0}) &&
+           find_mtp(&binder, &geometry);
+}
+
+/* The model, or with a trunk its MTP block. */
+static moe_weights *bind_weights(const moe_weights *trunk, const moe_checkpoint *checkpoint,
+                                 moe_error *err)
 {
     moe_geometry geometry;
     if (moe_geometry_read(&geometry, checkpoint, err))
@@ -283,19 +360,32 @@ moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err)
     }
     moe_binder binder = {
         .checkpoint = checkpoint,
-        .naming = {.architecture = geometry.architecture,
-                   .format = moe_checkpoint_format(checkpoint)},
+        .naming = naming_of(checkpoint),
         .bound = bound,
         .blocks = &model->blocks,
         .err = err,
     };
-    bind_model(&binder, &model->weights, &geometry);
+    if (trunk)
+        bind_mtp(&binder, &model->weights, &geometry, trunk);
+    else
+        bind_model(&binder, &model->weights, &geometry);
     free(bound);
     if (binder.failed) {
         moe_weights_free(&model->weights);
         return NULL;
     }
     return &model->weights;
+}
+
+moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err)
+{
+    return bind_weights(NULL, checkpoint, err);
+}
+
+moe_weights *moe_weights_bind_mtp(const moe_weights *trunk, const moe_checkpoint *checkpoint,
+                                  moe_error *err)
+{
+    return bind_weights(trunk, checkpoint, err);
 }
 
 void moe_weights_free(moe_weights *weights)

@@ -53,13 +53,29 @@ typedef struct moe_layer {
     const moe_mlp *experts;
 } moe_layer;
 
+/* What an MTP block has beside its layer. */
+typedef struct moe_mtp {
+    moe_matrix
+        join; /* width x 2 * width: of a token's embedding, then of the hidden row before it */
+    const float *embedding_gain, *hidden_gain, *final_gain;
+} moe_mtp;
+
 typedef struct moe_weights {
     moe_shape shape;
     moe_matrix embedding, head; /* the same view when tied */
     const float *final_gain;
     const float *frequencies; /* [rotary / 2] radians a position, with any scaling applied */
     moe_layer *layers;
+
+    /* With an MTP block, whose layer follows the others: the same model without it. Else NULL. */
+    const struct moe_weights *trunk;
+    moe_mtp mtp;
 } moe_weights;
+
+static inline int moe_layer_count(const moe_weights *weights)
+{
+    return weights->shape.layers + (weights->trunk != NULL);
+}
 
 /*
  * Checks every tensor's name, type and shape, and that the kernels can run the geometry. Copies
@@ -67,6 +83,13 @@ typedef struct moe_weights {
  * Errors name the file and the cause.
  */
 moe_weights *moe_weights_bind(const moe_checkpoint *checkpoint, moe_error *err);
+
+bool moe_checkpoint_has_mtp(const moe_checkpoint *checkpoint);
+
+/* The same for a model with the MTP block of any checkpoint. `trunk` must outlive the result. */
+moe_weights *moe_weights_bind_mtp(const moe_weights *trunk, const moe_checkpoint *checkpoint,
+                                  moe_error *err);
+
 void moe_weights_free(moe_weights *weights);
 
 #endif

@@ -69,6 +69,12 @@ static void free_cache_size(moe_settings *settings, int value)
     settings->cache_size = 0;
 }
 
+static void free_speculate(moe_settings *settings, int value)
+{
+    (void)value;
+    settings->speculate = MOE_SPECULATE_AUTO;
+}
+
 static void free_tensor_split(moe_settings *settings, int value)
 {
     (void)value;
@@ -89,7 +95,7 @@ static void free_devices(moe_settings *settings, int value)
 }
 
 enum {
-    KNOBS = 13
+    KNOBS = 14
 };
 
 /* A knob that is already at its easiest, or on `auto`, has `written` equal to `easiest`. */
@@ -105,6 +111,7 @@ static void list_knobs(knob knobs[KNOBS], const moe_allotment *plan)
         {"cache_size", s->cache_size > 0, 0, 1, free_cache_size, "auto"},
         {"context", s->context, least(s->context, CONTEXT_STEP), CONTEXT_STEP, set_context, NULL},
         {"kv_cache", s->kv_chosen || gpu->cpu_kv, 0, 1, free_kv_cache, "auto"},
+        {"speculate", s->speculate > MOE_SPECULATE_OFF, 0, 1, free_speculate, "auto"},
         {"parallel", s->parallel, least(s->parallel, 1), 1, set_parallel, NULL},
         {"batch", s->batch, least(s->batch, most(s->parallel, LEAST_BATCH)), 1, set_batch, NULL},
         {"gpu_memory", gpu->memory || gpu->memory_percent > 0, 0, 1, free_gpu_memory, "auto"},

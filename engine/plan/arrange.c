@@ -166,7 +166,9 @@ bool moe_arrange(moe_allotment *plan)
         moe_engine_plan *engine = &plan->engines[i];
         moe_capacity *capacity = &engine->capacity;
         capacity->tokens = quotas->batch;
-        capacity->runs = capacity->outputs = capacity->slots = quotas->parallel;
+        capacity->runs = capacity->slots = quotas->parallel;
+        capacity->drafts = quotas->speculation.drafts;
+        capacity->outputs = least(quotas->parallel + capacity->drafts, quotas->batch);
         capacity->pages = moe_pages_for(quotas->context);
         capacity->key_type = plan->key_type;
         capacity->value_type = plan->value_type;

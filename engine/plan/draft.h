@@ -113,6 +113,14 @@ int moe_longest_context(const moe_allotment *plan);
 void moe_set_context(moe_allotment *plan, int context);
 void moe_set_kv(moe_allotment *plan, moe_type automatic);
 
+/* speculation.c */
+
+/* What `speculate` insists on, which for `auto` is nothing. */
+void moe_set_least_speculation(moe_allotment *plan);
+int moe_wanted_drafts(const moe_settings *settings);
+void moe_set_drafts(moe_allotment *plan, int drafts);
+void moe_set_mtp(moe_allotment *plan, int used);
+
 /* grow.c: spends what the minimums leave. */
 void moe_grow(const moe_draft *draft);
 

@@ -163,6 +163,39 @@ static void hold(moe_allotment *plan)
     }
 }
 
+static bool may_lock(const moe_draft *draft)
+{
+    return moe_ram_weights(draft, draft->count) + MOE_UNLOCKED_BYTES <= draft->machine->memory;
+}
+
+static void grow_drafts(const growth *g)
+{
+    const moe_settings *settings = g->plan->settings;
+    if (settings->speculate == MOE_SPECULATE_AUTO)
+        grow(g, moe_set_drafts, g->plan->quotas.speculation.drafts, moe_wanted_drafts(settings), 1);
+}
+
+/* It is not worth leaving the weights unlocked. */
+static void add_mtp(const growth *g)
+{
+    moe_allotment *plan = g->plan;
+    if (plan->settings->speculate != MOE_SPECULATE_AUTO || !plan->with_mtp ||
+        !plan->quotas.speculation.drafts)
+        return;
+    const moe_allotment before = *plan;
+    const bool locks = plan->settings->mlock != MOE_MLOCK_OFF && may_lock(g->draft);
+    if (attempt(g, moe_set_mtp, true) && locks && !may_lock(g->draft))
+        *plan = before;
+}
+
+static bool leaves_the_cpu_idle(const moe_allotment *plan)
+{
+    EACH_ENGINE (engine, plan)
+        if (engine->footprint.cpu.experts)
+            return false;
+    return true;
+}
+
 static bool has_all_layers(const moe_allotment *plan)
 {
     EACH_ENGINE (engine, plan)
@@ -185,6 +218,8 @@ static void grow_on_cpu(const growth *g)
     grow_step(g);
     grow_context(g, NEEDED_CONTEXT);
     grow_cache(g, least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
+    grow_drafts(g);
+    add_mtp(g);
     attempt(g, set_f16_context,
             most(g->plan->quotas.context, least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
     grow_cache(g, moe_longest_context(g->plan), 2 * USUAL_SNAPSHOTS, 2);
@@ -196,7 +231,17 @@ static void grow_on_cards(const growth *g)
     moe_allotment *plan = g->plan;
     grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
-    grow_context(g, has_all_layers(plan) ? WANTED_CONTEXT : NEEDED_CONTEXT);
+    grow_context(g, NEEDED_CONTEXT);
+    const bool partly = !has_all_layers(plan);
+    if (partly)
+        hold(plan);
+    grow_drafts(g);
+    if (!partly)
+        grow_context(g, WANTED_CONTEXT);
+    /* An MTP block may take the place of experts, unless every step would then begin to wait. */
+    if (leaves_the_cpu_idle(plan))
+        hold(plan);
+    add_mtp(g);
     hold(plan);
     /* Only where it costs neither context nor weights. */
     if (plan->quotas.context >= least(WANTED_CONTEXT, moe_longest_context(plan)))

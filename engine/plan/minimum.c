@@ -39,6 +39,9 @@ static int start_small(moe_allotment *plan, moe_error *err)
                         settings->batch, settings->parallel);
     *plan = (moe_allotment){.settings = settings,
                             .weights = plan->weights,
+                            .with_mtp = plan->with_mtp,
+                            .mtp_file = plan->mtp_file,
+                            .mtp_fault = plan->mtp_fault,
                             .cards = plan->cards,
                             .files = plan->files,
                             .left_out = plan->left_out,
@@ -54,6 +57,7 @@ static int start_small(moe_allotment *plan, moe_error *err)
     moe_set_context(plan, settings->context ? settings->context
                                             : least(LEAST_CONTEXT, moe_longest_context(plan)));
     moe_set_kv(plan, MOE_Q8_0);
+    moe_set_least_speculation(plan);
     return 0;
 }
 

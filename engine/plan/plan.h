@@ -31,9 +31,12 @@ typedef struct moe_engine_plan {
 typedef struct moe_allotment {
     /* Given. */
     const moe_settings *settings;
-    const moe_weights *weights;
-    const moe_cards *cards; /* NULL if its settings want none */
-    int files;              /* equal for models that map the same files */
+    const moe_weights *weights;  /* the planner may put the next in its place */
+    const moe_weights *with_mtp; /* or NULL, like the next two */
+    const char *mtp_file;        /* if the block has its own */
+    const char *mtp_fault;       /* why a block is of no use; may be empty */
+    const moe_cards *cards;      /* NULL if its settings want none */
+    int files;                   /* equal for models that map the same files */
 
     /* Planned. The engines differ only in their cards, their placement and their threads. */
     unsigned left_out; /* a bit for each card that it does better without */

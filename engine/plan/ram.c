@@ -8,7 +8,27 @@
 typedef struct residents {
     uint64_t dense; /* it is always the first layers', so the most covers the others */
     bool experts[MOE_MAX_LAYERS];
+    uint64_t mtp_experts;
 } residents;
+
+static uint64_t matrix_bytes(const moe_matrix *matrix)
+{
+    return (uint64_t)matrix->rows * (matrix->stride + matrix->scale_stride);
+}
+
+static uint64_t expert_bytes(const moe_weights *weights, int layer)
+{
+    const moe_mlp *one = weights->layers[layer].experts;
+    return one ? (uint64_t)weights->shape.experts *
+                     (matrix_bytes(&one->gate) + matrix_bytes(&one->up) + matrix_bytes(&one->down))
+               : 0;
+}
+
+static bool keeps_last_experts_in_ram(const moe_placement *placement)
+{
+    const int last = placement->gpu_count - 1;
+    return last < 0 || placement->expert_layers[last] < placement->layers[last];
+}
 
 static void add_residents(residents *all, const moe_allotment *plan)
 {
@@ -22,24 +42,16 @@ static void add_residents(residents *all, const moe_allotment *plan)
         for (int card = 0; card < placement->gpu_count; card++)
             for (int i = 0; i < placement->layers[card]; i++)
                 all->experts[layer++] |= i >= placement->expert_layers[card];
+        if (plan->weights->trunk && keeps_last_experts_in_ram(placement))
+            all->mtp_experts = expert_bytes(plan->weights, layer);
     }
-}
-
-static uint64_t matrix_bytes(const moe_matrix *matrix)
-{
-    return (uint64_t)matrix->rows * (matrix->stride + matrix->scale_stride);
 }
 
 static uint64_t resident_bytes(const residents *all, const moe_weights *weights)
 {
-    uint64_t bytes = all->dense;
-    for (int i = 0; i < weights->shape.layers; i++) {
-        const moe_mlp *expert = weights->layers[i].experts;
-        if (expert && all->experts[i])
-            bytes += (uint64_t)weights->shape.experts *
-                     (matrix_bytes(&expert->gate) + matrix_bytes(&expert->up) +
-                      matrix_bytes(&expert->down));
-    }
+    uint64_t bytes = all->dense + all->mtp_experts;
+    for (int i = 0; i < weights->shape.layers; i++)
+        bytes += all->experts[i] ? expert_bytes(weights, i) : 0;
     return bytes;
 }
 

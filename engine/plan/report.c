@@ -56,6 +56,32 @@ static void say_settings(const writer *out, const moe_allotment *plan,
         plan->lock ? "on" : "off", quotas->aside_pages * MOE_PAGE_TOKENS);
 }
 
+static const char *sources_of(const moe_speculation *speculation)
+{
+    if (!speculation->drafts)
+        return "off";
+    return !speculation->mtp ? "ngram" : speculation->copies ? "mtp ngram" : "mtp";
+}
+
+static void say_speculation(const writer *out, const moe_allotment *plan)
+{
+    const moe_speculation *speculation = &plan->quotas.speculation;
+    if (speculation->drafts)
+        say(out, MOE_LOG_NOTICE, "speculation: %s, %s %d drafts a reply and %d a step",
+            sources_of(speculation), speculation->steady ? "up to" : "where it pays, up to",
+            least(speculation->depth, speculation->drafts), speculation->drafts);
+    else if (plan->settings->speculate != MOE_SPECULATE_OFF)
+        say(out, MOE_LOG_NOTICE, "speculation: off, since no room is left for drafts");
+
+    if (speculation->mtp && plan->mtp_file)
+        say(out, MOE_LOG_NOTICE, "the MTP block is that of %s", plan->mtp_file);
+    else if (!speculation->mtp && plan->with_mtp)
+        say(out, MOE_LOG_NOTICE,
+            "no room is left for the MTP block; \"speculate mtp\" puts it before the context");
+    else if (plan->mtp_fault && plan->mtp_fault[0])
+        say(out, MOE_LOG_WARN, "the MTP block is not used: %s", plan->mtp_fault);
+}
+
 static moe_size_text cell(uint64_t bytes)
 {
     return bytes ? moe_format_size(bytes) : (moe_size_text){"-"};
@@ -148,6 +174,7 @@ void moe_describe_plan(const moe_allotment *plan, int engine, moe_line_sink sink
     const writer out = {sink, context};
     say_settings(&out, plan, &plan->engines[engine]);
     say_table(&out, plan, &plan->engines[engine]);
+    say_speculation(&out, plan);
     say_warnings(&out, plan, &plan->engines[engine]);
 }
 
@@ -212,6 +239,8 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     put_flag(out, "kv_on_cpu", !has_cards(plan) || plan->settings->gpu.cpu_kv);
     put_count(out, "parallel", plan->quotas.parallel);
     put_count(out, "batch", plan->quotas.batch);
+    put_text(out, "speculate", sources_of(&plan->quotas.speculation));
+    put_count(out, "drafts", plan->quotas.speculation.drafts);
     put_count(out, "engines", plan->engine_count);
     put_count(out, "threads", plan->engines->capacity.cpu.threads);
     put_flag(out, "mlock", plan->lock);

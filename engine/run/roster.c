@@ -358,15 +358,25 @@ void moe_roster_settle(moe_roster *roster)
         moe_trail_restore(roster->cache, &sequence->trail, sequence->pages, sequence->state);
 }
 
-int moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
-                      int32_t *places)
+bool moe_roster_stretch(moe_roster *roster, moe_sequence *sequence)
+{
+    const moe_standing no_guest = {.pages = roster->quotas.guest_pages};
+    if (moe_store_room(roster->pages) < 1 || may_take(roster, sequence, no_guest, 1, 0) != GRANTED)
+        return false;
+    int32_t *added = &sequence->pages[sequence->page_count++];
+    *added = moe_store_take(roster->pages);
+    moe_store_pin(roster->pages, added, 1);
+    return true;
+}
+
+void moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
+                       int32_t *places)
 {
     const int count = moe_pages_for(chunk->past + chunk->count);
     for (int i = 0; i < count; i++)
         places[i] = moe_store_place(roster->pages, sequence->pages[i]);
     chunk->pages = places;
     chunk->slot = moe_store_place(roster->states, sequence->state);
-    return count;
 }
 
 void moe_roster_fork(moe_roster *roster, const moe_sequence *first)

@@ -12,6 +12,7 @@
 #ifndef MOE_RUN_ROSTER_H
 #define MOE_RUN_ROSTER_H
 
+#include "engine/run/drafts.h"
 #include "engine/run/scheduler.h"
 
 /* One choice of a task. The first computes the prompt, while the others follow it empty-handed. */
@@ -23,13 +24,14 @@ typedef struct moe_sequence {
     uint64_t admission; /* counts from 1 */
 
     int computed;   /* tokens of prompt and reply that the pages and the state cover */
-    int32_t *reply; /* [context] */
+    int32_t *reply; /* [context]; during a step its drafts follow */
     int reply_count;
     int32_t *pages; /* [pages of the context] */
     int page_count; /* 0 while it follows; then it has no state either */
     int32_t state;
     int cached; /* tokens that it began with */
     moe_trail trail;
+    moe_track_record record;
 
     uint64_t seated_in; /* a round */
     struct moe_sequence *next_of_party;
@@ -106,9 +108,12 @@ moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_tas
                          const moe_match *match, moe_standing standing, moe_sequence **first);
 void moe_roster_settle(moe_roster *roster);
 
-/* Sets the slot and pages of a chunk whose `past` and `count` are set. Returns the pages used. */
-int moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
-                      int32_t *places);
+/* Gives a seated sequence one more page, if nothing else has to wait for that. */
+bool moe_roster_stretch(moe_roster *roster, moe_sequence *sequence);
+
+/* Sets the slot and pages of a chunk whose `past` and `count` are set. */
+void moe_roster_locate(moe_roster *roster, const moe_sequence *sequence, moe_chunk *chunk,
+                       int32_t *places);
 
 /* Lets the other choices of a task share the prompt that its first has computed. */
 void moe_roster_fork(moe_roster *roster, const moe_sequence *first);

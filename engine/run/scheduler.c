@@ -1,24 +1,53 @@
-/* A step seats sequences, admits newcomers, shares out the batch, runs it and samples. */
+/* A step seats sequences, admits newcomers, shares out the batch, drafts, runs it and samples. */
 #include "engine/run/scheduler.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 
 #include "engine/run/step.h"
 
-static int least(int a, int b)
+/* With no memory it only counts. */
+typedef struct carver {
+    uint8_t *memory;
+    size_t bytes;
+} carver;
+
+static void *carve(carver *from, size_t count, size_t size)
 {
-    return a < b ? a : b;
+    void *carved = from->memory ? from->memory + from->bytes : NULL;
+    from->bytes +=
+        (count * size + sizeof(max_align_t) - 1) / sizeof(max_align_t) * sizeof(max_align_t);
+    return carved;
+}
+
+/* The scheduler and its arrays are one block. Returns its size. */
+static size_t lay_out(moe_scheduler *scheduler, const moe_quotas *quotas, void *block)
+{
+    const size_t seats = (size_t)quotas->parallel,
+                 rows = seats + (size_t)quotas->speculation.drafts;
+    moe_drafter *drafter = &scheduler->drafter;
+    carver from = {block, 0};
+    carve(&from, 1, sizeof(*scheduler));
+    scheduler->seats = carve(&from, seats, sizeof(moe_seat));
+    scheduler->chunks = carve(&from, seats, sizeof(moe_chunk));
+    scheduler->spare_filters = carve(&from, rows, sizeof(moe_filter));
+    scheduler->row_filters = carve(&from, rows, sizeof(int));
+    scheduler->saves = carve(&from, seats, sizeof(moe_save));
+    scheduler->stops = carve(&from, (size_t)moe_most_stops(quotas), sizeof(moe_stop));
+    scheduler->masks = carve(&from, seats * moe_mask_words(quotas->logits), sizeof(uint32_t));
+    scheduler->places = carve(&from, seats * moe_pages_for(quotas->context), sizeof(int32_t));
+    drafter->offers = carve(&from, seats, sizeof(moe_offer));
+    drafter->guessed = carve(&from, seats, sizeof(moe_guessed));
+    drafter->accepted = carve(&from, seats, sizeof(int));
+    drafter->chunks = carve(&from, seats, sizeof(moe_chunk));
+    return from.bytes;
 }
 
 static size_t own_bytes(const moe_quotas *quotas)
 {
-    const size_t places = (size_t)moe_pages_for(quotas->context) * sizeof(int32_t);
-    const size_t mask = (size_t)moe_mask_words(quotas->logits) * sizeof(uint32_t);
-    const size_t seat = sizeof(moe_seat) + sizeof(moe_chunk) + sizeof(moe_filter) +
-                        sizeof(moe_save) + mask + places;
-    return sizeof(moe_scheduler) + (size_t)quotas->parallel * seat +
-           (size_t)moe_most_stops(quotas) * sizeof(moe_stop);
+    moe_scheduler counted;
+    return lay_out(&counted, quotas, NULL);
 }
 
 size_t moe_scheduler_bytes(const moe_quotas *quotas)
@@ -46,14 +75,7 @@ moe_scheduler *moe_scheduler_new(const moe_quotas *quotas, moe_forward *forward,
     TAILQ_INIT(&scheduler->parties);
     scheduler->round = 1;
     scheduler->paced_till = INFINITY;
-    scheduler->seats = (moe_seat *)(scheduler + 1);
-    scheduler->chunks = (moe_chunk *)(scheduler->seats + quotas->parallel);
-    scheduler->spare_filters = (moe_filter *)(scheduler->chunks + quotas->parallel);
-    scheduler->saves = (moe_save *)(scheduler->spare_filters + quotas->parallel);
-    scheduler->stops = (moe_stop *)(scheduler->saves + quotas->parallel);
-    scheduler->masks = (uint32_t *)(scheduler->stops + moe_most_stops(quotas));
-    scheduler->places =
-        (int32_t *)(scheduler->masks + (size_t)quotas->parallel * moe_mask_words(quotas->logits));
+    lay_out(scheduler, quotas, scheduler);
     return scheduler;
 }
 
@@ -197,9 +219,10 @@ static bool remove_obstacle(moe_scheduler *scheduler)
 static int write_chunks(moe_scheduler *scheduler, double now)
 {
     moe_seat *const past = scheduler->seats + scheduler->seat_count;
+    const size_t most_pages = (size_t)moe_pages_for(scheduler->roster.quotas.context);
     int32_t *places = scheduler->places;
     moe_chunk *chunk = scheduler->chunks;
-    for (const moe_seat *next = scheduler->seats; next < past; next++) {
+    for (moe_seat *next = scheduler->seats; next < past; next++) {
         moe_sequence *sequence = next->sequence;
         if (next->tokens == 0)
             continue;
@@ -211,19 +234,21 @@ static int write_chunks(moe_scheduler *scheduler, double now)
             .count = next->tokens,
             .past = sequence->computed,
         };
-        places += moe_roster_locate(&scheduler->roster, sequence, chunk++, places);
+        next->chunk = chunk++;
+        next->places = places;
+        moe_roster_locate(&scheduler->roster, sequence, next->chunk, places);
+        places += most_pages;
     }
 
     /* The slots that are still free may take saved states. */
     scheduler->stop_count = scheduler->save_count = 0;
-    chunk = scheduler->chunks;
     for (moe_seat *next = scheduler->seats; next < past; next++) {
         if (next->tokens == 0)
             continue;
-        moe_plan_stops(scheduler, next, chunk);
+        moe_plan_stops(scheduler, next, next->chunk);
         next->samples = moe_prompt_left(next) == 0;
-        chunk->count = next->tokens;
-        chunk++->outputs = next->samples;
+        next->chunk->count = next->tokens;
+        next->chunk->outputs = next->samples;
     }
     return (int)(chunk - scheduler->chunks);
 }
@@ -233,7 +258,9 @@ static void finish(moe_scheduler *scheduler, moe_sequence *sequence, moe_finish 
     moe_request *request = sequence->request;
     const moe_timings timings = {.prompt_ms = sequence->first_token_at - sequence->began_at,
                                  .predicted_ms = now - sequence->first_token_at,
-                                 .cached_tokens = sequence->cached};
+                                 .cached_tokens = sequence->cached,
+                                 .drafted = sequence->record.drafted,
+                                 .accepted = sequence->record.accepted};
     request->receiver->finish(request, (int)(sequence->task - request->tasks), sequence->choice,
                               why, &timings);
     moe_roster_remove(&scheduler->roster, sequence);
@@ -260,12 +287,10 @@ static void extend(moe_scheduler *scheduler, moe_sequence *sequence, const moe_s
     sequence->reply[sequence->reply_count++] = sampled.chosen.token;
     request->charged++;
 
-    const int limit =
-        least(task->max_tokens, scheduler->roster.quotas.context - task->prompt_count);
     const int index = (int)(task - request->tasks);
     if (request->receiver->token(request, index, sequence->choice, &sampled) || sampled.is_stop)
         finish(scheduler, sequence, MOE_FINISH_STOP, now);
-    else if (sequence->reply_count == limit)
+    else if (sequence->reply_count == moe_reply_limit(scheduler, task))
         finish(scheduler, sequence, MOE_FINISH_LENGTH, now);
 }
 
@@ -279,6 +304,28 @@ static void begin_replies(moe_scheduler *scheduler, const moe_seat *from, double
         moe_sequence *sequence = next;
         next = TAILQ_NEXT(sequence, link);
         extend(scheduler, sequence, from, now);
+    }
+}
+
+/*
+ * Each token is drawn just as it would be without drafts. If it is the next draft, the row after
+ * that is the one that another step would have computed.
+ */
+static int verify(moe_scheduler *scheduler, moe_seat *seat, double now, moe_error *err)
+{
+    moe_sequence *sequence = seat->sequence;
+    for (;;) {
+        const int at = sequence->reply_count;
+        const int32_t draft = seat->accepted < seat->drafts ? sequence->reply[at] : -1;
+        extend(scheduler, sequence, seat, now);
+        seat->drawn += sequence->reply_count - at;
+        if (!sequence->request || sequence->reply[at] != draft)
+            return 0;
+        seat->accepted++;
+        sequence->record.accepted++;
+        moe_roster_keep(&scheduler->roster, sequence, ++sequence->computed);
+        if (moe_score_draft(scheduler, seat, err) < 0)
+            return -1;
     }
 }
 
@@ -297,10 +344,10 @@ static void count_work(moe_scheduler *scheduler, double ms)
             request->charged += (uint64_t)next->tokens;
         }
     }
-    scheduler->work = (moe_work){prompt_tokens, reply_tokens, ms};
+    scheduler->work = (moe_work){prompt_tokens, reply_tokens, .ms = ms};
 }
 
-static void deliver(moe_scheduler *scheduler, double now)
+static int deliver(moe_scheduler *scheduler, double now, moe_error *err)
 {
     for (int i = 0; i < scheduler->seat_count; i++) {
         const moe_seat *next = &scheduler->seats[i];
@@ -308,15 +355,16 @@ static void deliver(moe_scheduler *scheduler, double now)
         moe_make_stops(scheduler, next);
     }
     for (int i = 0; i < scheduler->seat_count; i++) {
-        const moe_seat *next = &scheduler->seats[i];
+        moe_seat *next = &scheduler->seats[i];
         moe_sequence *sequence = next->sequence;
         if (!next->samples || !sequence->request) /* a request may fail on an earlier row */
             continue;
         if (sequence->reply_count == 0)
             begin_replies(scheduler, next, now);
-        else
-            extend(scheduler, sequence, next, now);
+        else if (verify(scheduler, next, now, err) < 0)
+            return -1;
     }
+    return 0;
 }
 
 int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
@@ -334,13 +382,14 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
 
     moe_share_batch(scheduler);
     const double began = scheduler->clock();
-    if (moe_score_seats(scheduler, write_chunks(scheduler, began), err) < 0)
+    const int chunks = write_chunks(scheduler, began);
+    if (moe_add_drafts(scheduler, err) < 0 || moe_score_seats(scheduler, chunks, err) < 0)
         return -1;
 
     const double now = scheduler->clock();
     count_work(scheduler, now - began);
     moe_measure_step(scheduler, scheduler->work.prompt_tokens, now - began);
     scheduler->yields_till = scheduler->work.prompt_tokens > 0 ? now + (now - began) : now;
-    deliver(scheduler, now);
-    return 1;
+    return deliver(scheduler, now, err) < 0 || moe_settle_drafts(scheduler, began, err) < 0 ? -1
+                                                                                            : 1;
 }

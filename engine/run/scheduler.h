@@ -15,7 +15,18 @@
 /* How long a paused request may keep memory that another one waits for. */
 #define MOE_PATIENCE_MS 30000
 
-/* The forward pass needs moe_pages_for(context) pages, `parallel` slots and `batch` tokens. */
+/* Zeroed, it is off. */
+typedef struct moe_speculation {
+    int drafts;       /* in a step: up to MOE_MAX_DRAFTS */
+    int depth;        /* of those, for one reply: up to MOE_MAX_DEPTH */
+    bool copies, mtp; /* the sources */
+    bool steady;      /* it drafts all that it can, whatever comes of it, and has one source */
+} moe_speculation;
+
+/*
+ * The forward pass needs moe_pages_for(context) pages, `parallel` slots, `batch` tokens, and a row
+ * of logits for each slot and each draft.
+ */
 typedef struct moe_quotas {
     int context, parallel;
     int batch;        /* at least `parallel` */
@@ -25,6 +36,7 @@ typedef struct moe_quotas {
     int logits;                    /* in a row; at least the vocabulary */
     size_t page_bytes, state_bytes;
     uint64_t cache_bytes; /* for saved prompts in RAM; at 0 none is reused */
+    moe_speculation speculation;
 } moe_quotas;
 
 static inline int moe_pages_for(int tokens)
@@ -142,8 +154,9 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err);
 double moe_scheduler_deadline(const moe_scheduler *scheduler);
 
 typedef struct moe_work {
-    int prompt_tokens, reply_tokens;
+    int prompt_tokens, reply_tokens; /* of drafts, those that were accepted */
     double ms;
+    int drafted[MOE_DRAFT_SOURCES], accepted[MOE_DRAFT_SOURCES];
 } moe_work;
 
 /* What the latest step computed. */

@@ -303,6 +303,35 @@ static int set_cache_path(moe_settings *settings, words args, int count, moe_err
     return moe_parse_size(value, &settings->disk_size, err);
 }
 
+static int set_speculate_option(moe_settings *settings, const char *word, moe_error *err)
+{
+    const char *depth = value_of(word, "depth"), *file = value_of(word, "file");
+    if (!depth && !file)
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not depth=N or file=PATH", word);
+    if (depth ? settings->draft_depth : settings->mtp_path[0])
+        return moe_fail(err, MOE_E_INVALID, "%s is given twice", depth ? "depth" : "file");
+    if (depth)
+        return moe_parse_count(depth, 1, MOE_MAX_DEPTH, &settings->draft_depth, err);
+    if (settings->speculate == MOE_SPECULATE_NGRAM)
+        return moe_fail(err, MOE_E_INVALID, "file= names an MTP block, which ngram does not use");
+    return copy_path(settings->mtp_path, file, err);
+}
+
+static int set_speculate(moe_settings *settings, words args, int count, moe_error *err)
+{
+    static const char *const values[] = {"auto", "off", "mtp", "ngram"};
+    const int value = find(args[0], values, COUNT(values));
+    if (value < 0)
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto, off, mtp or ngram", args[0]);
+    settings->speculate = (moe_speculate)value;
+    if (settings->speculate == MOE_SPECULATE_OFF && count > 1)
+        return moe_fail(err, MOE_E_INVALID, "off takes nothing after it");
+    for (int i = 1; i < count; i++)
+        if (set_speculate_option(settings, args[i], err) < 0)
+            return -1;
+    return 0;
+}
+
 static int check_cache(const moe_settings *settings, moe_error *err)
 {
     if (settings->cache_path[0] && settings->cache_chosen && !settings->cache_size)
@@ -326,6 +355,7 @@ static const struct directive {
     {"mlock", "auto|on|off", 1, set_mlock},
     {"reasoning", "auto|on|off [budget=N] [preserve]", 3, set_reasoning},
     {"tool_grammar", "on|syntax|off", 1, set_tool_grammar},
+    {"speculate", "auto|off|mtp|ngram [depth=N] [file=PATH]", 3, set_speculate},
     {"sampling", "KEY=VALUE...", INT_MAX, set_sampling},
     {"template", "PATH", 1, set_template},
     {"cache_size", "auto|SIZE", 1, set_cache_size},
@@ -349,7 +379,7 @@ static int find_directive(const char *name)
 
 bool moe_settings_knows(const char *name)
 {
-    static const char *const later[] = {"speculate", "mmproj"};
+    static const char *const later[] = {"mmproj"};
     return find_directive(name) >= 0 || find(name, later, COUNT(later)) >= 0;
 }
 

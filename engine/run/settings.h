@@ -20,6 +20,13 @@ typedef enum {
     MOE_TOOL_GRAMMAR_OFF,
 } moe_tool_grammar;
 
+typedef enum {
+    MOE_SPECULATE_AUTO,
+    MOE_SPECULATE_OFF,
+    MOE_SPECULATE_MTP,
+    MOE_SPECULATE_NGRAM,
+} moe_speculate;
+
 #define MOE_MAX_CONTEXT (1 << 24)
 #define MOE_MAX_PARALLEL 256
 #define MOE_DEFAULT_QUEUE 512
@@ -70,6 +77,9 @@ struct moe_settings {
     uint64_t cache_size; /* over all engines, like the next */
     uint64_t disk_size;
     char cache_path[PATH_MAX];
+    moe_speculate speculate;
+    int draft_depth;
+    char mtp_path[PATH_MAX];
     unsigned given; /* a bit for each directive met */
 };
 

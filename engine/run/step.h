@@ -1,5 +1,5 @@
 /* The inside of a scheduler: seating.c chooses who runs, widths.c with how many tokens, reuse.c
- * what is saved of them, and scores.c fetches what they sample from. */
+ * what is saved of them, drafts.c adds drafts, and scores.c fetches what they sample from. */
 #ifndef MOE_RUN_STEP_H
 #define MOE_RUN_STEP_H
 
@@ -18,6 +18,10 @@ typedef struct moe_seat {
     bool samples; /* they reach the end of what it has */
     const moe_stop *stops;
     int stop_count;
+    moe_chunk *chunk; /* if it has tokens */
+    int32_t *places;
+    int drafts; /* that follow its tokens */
+    int accepted, drawn;
 
     /* If it samples: from its shortlist, or else from its whole row. */
     moe_constraint constraint;
@@ -53,7 +57,9 @@ struct moe_scheduler {
     moe_chunk *chunks; /* [parallel] */
     int32_t *places;   /* [parallel][pages of the context] */
     uint32_t *masks;   /* [parallel][moe_mask_words(logits)] */
-    moe_filter *spare_filters; /* [parallel] */
+    moe_filter *spare_filters; /* [row of logits] */
+    int *row_filters;          /* [row of logits]: its filter, or -1 */
+    moe_drafter drafter;
 };
 
 static inline moe_party *moe_first_party(const moe_scheduler *scheduler)
@@ -66,6 +72,12 @@ static inline int moe_prompt_left(const moe_seat *of)
 {
     const int left = of->sequence->task->prompt_count - of->sequence->computed - of->tokens;
     return left > 0 ? left : 0;
+}
+
+static inline int moe_reply_limit(const moe_scheduler *scheduler, const moe_task *task)
+{
+    const int room = scheduler->roster.quotas.context - task->prompt_count;
+    return task->max_tokens < room ? task->max_tokens : room;
 }
 
 /* Fills the seats, and sets what the request of each may spend. */
@@ -97,6 +109,18 @@ moe_draw moe_draw_of(const moe_sequence *sequence, const moe_seat *from);
 
 /* Runs the step's chunks, and gives each seat that samples its constraint and its scores. */
 int moe_score_seats(moe_scheduler *scheduler, int chunks, moe_error *err);
+
+/* Moves a seat on to the row of its next draft, which has been accepted. */
+int moe_score_draft(moe_scheduler *scheduler, moe_seat *seat, moe_error *err);
+
+/* Lengthens the chunks of replies. */
+int moe_add_drafts(moe_scheduler *scheduler, moe_error *err);
+
+/* After all the step's tokens are drawn: advances the states, and learns. */
+int moe_settle_drafts(moe_scheduler *scheduler, double began, moe_error *err);
+
+/* What so many tokens of prompts are expected to add to a step; 0 if that is unknown. */
+double moe_prompt_ms(const moe_scheduler *scheduler, int tokens);
 
 /* Learns from a step's time how wide the next ones may be. */
 void moe_measure_step(moe_scheduler *scheduler, int prompt_tokens, double ms);

@@ -7,6 +7,10 @@
 
 #define MOE_MAX_CHOICES 16
 #define MOE_MAX_TOP_LOGPROBS 20
+#define MOE_MAX_DEPTH                                                                              \
+    31                    /* drafts of one reply in a step, which thus needs at most one more page \
+                           */
+#define MOE_MAX_DRAFTS 64 /* of all replies */
 
 typedef struct moe_sampling {
     float temperature; /* 0 is greedy */
@@ -89,6 +93,7 @@ static inline bool moe_is_cut_off(moe_finish finish)
 typedef struct moe_timings {
     double prompt_ms, predicted_ms; /* first step to first token; from there to the last */
     int cached_tokens;
+    int drafted, accepted;
 } moe_timings;
 
 #endif

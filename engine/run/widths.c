@@ -58,6 +58,11 @@ void moe_measure_step(moe_scheduler *scheduler, int prompt_tokens, double ms)
         scheduler->narrow = prompt_tokens * SHARED_STEP_MS / fmax(ms, 1);
 }
 
+double moe_prompt_ms(const moe_scheduler *scheduler, int tokens)
+{
+    return scheduler->narrow > 0 ? tokens * SHARED_STEP_MS / scheduler->narrow : 0;
+}
+
 /* Whether a key's reply waits while other keys have their turn. */
 static bool a_reply_sits_out(const moe_scheduler *scheduler)
 {

@@ -228,6 +228,8 @@ void moe_cpu_attention(moe_device *device, const moe_attention *layer, const moe
     attention_job job = {cpu, layer, step, layer->heads / layer->kv_heads, 0, 0};
     moe_cpu_run(cpu, step->tokens, prepare_task, &job,
                 step->tokens * (layer->heads + layer->kv_heads));
+    if (!layer->heads)
+        return;
 
     const int wanted =
         imin(MOE_QUERY_BLOCKS, MOE_SPLITS_A_THREAD * moe_cpu_threads(cpu, step->tokens));

@@ -71,8 +71,8 @@ static float softplus(float x)
     return x > 20 ? x : log1pf(expf(x));
 }
 
-static void advance(const deltanet_job *job, const moe_run *run, int head, int first, int count,
-                    float *scratch)
+static void advance(const deltanet_job *job, const moe_run *run, int head, float *state, int first,
+                    int count, float *scratch)
 {
     const moe_deltanet *layer = job->layer;
     const moe_dsp *dsp = &job->cpu->dsp;
@@ -92,13 +92,22 @@ static void advance(const deltanet_job *job, const moe_run *run, int head, int f
         beta[i] = moe_sigmoid(layer->beta[at]);
     }
 
-    dsp->delta_rule(state_of(job, run->slot, head),
-                    &(moe_delta){count, size, queries, keys, values, decay, beta, out});
+    dsp->delta_rule(state, &(moe_delta){count, size, queries, keys, values, decay, beta, out});
 
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; layer->out && i < count; i++) {
         const size_t at = ((size_t)(run->first + first + i) * layer->value_heads + head) * size;
         moe_cpu_rms_norm(job->cpu, out + i * size, out + i * size, layer->gain, layer->eps, size);
         dsp->swiglu(layer->out + at, layer->gates + at, out + i * size, size);
+    }
+}
+
+static void advance_to(const deltanet_job *job, const moe_run *run, int head, float *state,
+                       int *done, int end, int thread)
+{
+    while (*done < end) {
+        const int count = imin(STRETCH, end - *done);
+        advance(job, run, head, state, *done, count, moe_cpu_scratch(job->cpu, thread));
+        *done += count;
     }
 }
 
@@ -112,15 +121,15 @@ static void head_task(const void *argument, int task, int thread)
     if (!run->past)
         memset(state, 0, bytes);
 
-    for (int done = 0, i = 0; i <= run->saves; i++) {
-        const moe_save *save = i < run->saves ? &job->step->saves[run->first_save + i] : NULL;
-        for (const int end = save ? save->after : run->count; done < end;) {
-            const int count = imin(STRETCH, end - done);
-            advance(job, run, head, done, count, moe_cpu_scratch(job->cpu, thread));
-            done += count;
-        }
-        if (save)
-            memcpy(state_of(job, save->slot, head), state, bytes);
+    int done = 0;
+    for (int i = run->first_save; i < run->first_save + run->saves; i++) {
+        advance_to(job, run, head, state, &done, job->step->saves[i].after, thread);
+        memcpy(state_of(job, job->step->saves[i].slot, head), state, bytes);
+    }
+    advance_to(job, run, head, state, &done, run->count - run->drafts, thread);
+    if (run->drafts && job->layer->out) {
+        float *copy = job->cpu->drafted_states + thread * (bytes / sizeof(float));
+        advance_to(job, run, head, memcpy(copy, state, bytes), &done, run->count, thread);
     }
 }
 
@@ -134,10 +143,27 @@ static void keep_history(const deltanet_job *job, const moe_run *run, int after,
         const float *from = mixed_row(job, run, after - rows + i);
         float *to = history_of(job, slot) + i * job->channels + first;
         if (from)
-            memcpy(to, from + first, bytes);
+            memmove(to, from + first, bytes);
         else
             memset(to, 0, bytes);
     }
+}
+
+static void note_drafts(const deltanet_job *job, const moe_run *run, int first)
+{
+    const moe_deltanet *layer = job->layer;
+    const moe_journal *journal = &layer->journal;
+    const size_t from = run->first + run->count - run->drafts, to = run->first_draft;
+    const size_t heads = layer->value_heads;
+    for (int i = 0; i < run->drafts; i++)
+        memcpy(journal->mixed + (to + i) * job->channels + first,
+               layer->mixed + (from + i) * job->channels + first,
+               imin(HISTORY_CHANNELS, (int)job->channels - first) * sizeof(float));
+    if (first)
+        return;
+    const size_t bytes = run->drafts * heads * sizeof(float);
+    memcpy(journal->alpha + to * heads, layer->alpha + from * heads, bytes);
+    memcpy(journal->beta + to * heads, layer->beta + from * heads, bytes);
 }
 
 static void history_task(const void *argument, int task, int thread)
@@ -148,7 +174,9 @@ static void history_task(const void *argument, int task, int thread)
     (void)thread;
     for (int i = run->first_save; i < run->first_save + run->saves; i++)
         keep_history(job, run, job->step->saves[i].after, job->step->saves[i].slot, first);
-    keep_history(job, run, run->count, run->slot, first);
+    keep_history(job, run, run->count - run->drafts, run->slot, first);
+    if (run->drafts && job->layer->out)
+        note_drafts(job, run, first);
 }
 
 void moe_cpu_deltanet(moe_device *device, const moe_deltanet *layer, const moe_step *step)

@@ -101,6 +101,7 @@ static const moe_backend cpu_backend = {
     .route = moe_cpu_route,
     .mlp = moe_cpu_mlp,
     .experts = moe_cpu_experts,
+    .sift = moe_cpu_sift,
 };
 
 static void lay_out(moe_cpu *cpu, const moe_limits *limits, moe_reserver *memory)
@@ -131,6 +132,11 @@ static void lay_out(moe_cpu *cpu, const moe_limits *limits, moe_reserver *memory
     cpu->partials.out = moe_reserve(memory, rows * limits->head_size, sizeof(float));
     cpu->partials.peak = moe_reserve(memory, rows, sizeof(float));
     cpu->partials.total = moe_reserve(memory, rows, sizeof(float));
+
+    const size_t state = (size_t)limits->drafted_state * limits->drafted_state;
+    cpu->drafted_states = moe_reserve(memory, threads * state, sizeof(float));
+    cpu->sifted = moe_reserve(memory, limits->sifted, sizeof(moe_sieve_input));
+    cpu->rests = moe_reserve(memory, limits->sifted, width);
 }
 
 size_t moe_cpu_workspace(const moe_cpu_options *options, const moe_limits *limits)

@@ -60,6 +60,10 @@ typedef struct moe_cpu {
     moe_query_block *query_blocks;
     moe_attended partials;
     int partial_rows;
+
+    float *drafted_states; /* [thread]: a head's state, for drafts to advance in place of it */
+    moe_sieve_input *sifted;
+    int8_t *rests;
 } moe_cpu;
 
 static inline float *moe_cpu_scratch(const moe_cpu *cpu, int thread)
@@ -94,5 +98,7 @@ void moe_cpu_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const float
                  const float *in, int tokens);
 void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
                      const moe_choice *choices, int used, const float *in, int tokens);
+void moe_cpu_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
+                  int tokens);
 
 #endif

@@ -45,6 +45,7 @@ static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 {
     dsp->streams = 4; /* an Ice Lake or a Zen 3 core reads up to a third more than from one */
     moe_dsp_init_quantize_avx2(dsp);
+    moe_dsp_init_marked_avx2(dsp);
     (tier == MOE_CPU_AVX512 ? moe_dsp_init_float_avx512 : moe_dsp_init_float_avx2)(dsp);
     if (tier == MOE_CPU_AVX512) {
         moe_dsp_init_dot_avx512(dsp);
@@ -71,6 +72,7 @@ static bool processor_has(moe_cpu_tier tier)
 static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 {
     moe_dsp_init_quantize_dotprod(dsp);
+    moe_dsp_init_marked_dotprod(dsp);
     moe_dsp_init_float_dotprod(dsp);
     moe_dsp_init_dot_dotprod(dsp);
     (tier == MOE_CPU_I8MM ? moe_dsp_init_tile_i8mm : moe_dsp_init_tile_dotprod)(dsp);

@@ -185,6 +185,10 @@ typedef struct moe_dsp {
     void (*attend)(const moe_attended *result, const moe_attend *block, float *scratch);
     void (*delta_rule)(float *state, const moe_delta *run);
 
+    /* For each of `rows`, a multiple of 8, the sum of the inputs that its bits mark: see sieve.h.
+     */
+    void (*sum_marked)(int32_t *sums, const uint32_t *marks, const int8_t *in, int words, int rows);
+
     moe_idle_fn *multiply_integers, *multiply_reals; /* for measuring the ceilings */
 } moe_dsp;
 
@@ -195,6 +199,7 @@ void moe_dsp_init_dot_avx2(moe_dsp *dsp);
 void moe_dsp_init_quantize_avx2(moe_dsp *dsp);
 void moe_dsp_init_tile_avx2(moe_dsp *dsp);
 void moe_dsp_init_float_avx2(moe_dsp *dsp);
+void moe_dsp_init_marked_avx2(moe_dsp *dsp);
 void moe_dsp_init_dot_avxvnni(moe_dsp *dsp);
 void moe_dsp_init_tile_avxvnni(moe_dsp *dsp);
 void moe_dsp_init_dot_avx512(moe_dsp *dsp);
@@ -204,6 +209,7 @@ void moe_dsp_init_dot_dotprod(moe_dsp *dsp);
 void moe_dsp_init_quantize_dotprod(moe_dsp *dsp);
 void moe_dsp_init_tile_dotprod(moe_dsp *dsp);
 void moe_dsp_init_float_dotprod(moe_dsp *dsp);
+void moe_dsp_init_marked_dotprod(moe_dsp *dsp);
 void moe_dsp_init_tile_i8mm(moe_dsp *dsp);
 
 #endif

@@ -111,6 +111,19 @@ static void experts(moe_device *device, float *sum, const moe_experts *all,
             count_mlp(reading, &all->views[i], ends[i] - start);
 }
 
+static void sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
+                 int tokens)
+{
+    moe_reading *reading = begin(device, MOE_METER_PROJECT);
+    TIMED(reading, moe_cpu_sift(device, out, sieve, in, tokens));
+    const double places = (double)sieve->lots * sieve->places;
+    reading->bytes += places * (sieve->words + 2) * sizeof(uint32_t);
+    reading->integer += places * sieve->matrix.cols * tokens;
+    moe_matrix best = sieve->matrix;
+    best.rows = sieve->lots * tokens;
+    count_matrix(reading, &best, 1);
+}
+
 void moe_cpu_attach_meter(moe_device *device, moe_meter *meter)
 {
     moe_cpu *cpu = (moe_cpu *)device;
@@ -124,6 +137,7 @@ void moe_cpu_attach_meter(moe_device *device, moe_meter *meter)
     ops->deltanet = deltanet;
     ops->mlp = mlp;
     ops->experts = experts;
+    ops->sift = sift;
     device->ops = ops;
     cpu->meter = meter;
 }

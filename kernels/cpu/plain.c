@@ -206,6 +206,15 @@ static void delta_rule_c(float *state, const moe_delta *run)
                         first);
 }
 
+static void sum_marked_c(int32_t *sums, const uint32_t *marks, const int8_t *in, int words,
+                         int rows)
+{
+    memset(sums, 0, rows * sizeof(*sums));
+    for (int col = 0; col < words * 32; col++)
+        for (int row = 0; row < rows; row++)
+            sums[row] += marks[(size_t)(col / 32) * rows + row] & moe_sign_bit(col) ? in[col] : 0;
+}
+
 /* Plain C multiplies every type as floats. */
 static int multiply_c(int rounds)
 {
@@ -233,5 +242,6 @@ void moe_dsp_init_plain(moe_dsp *dsp)
     dsp->convolve = convolve_c;
     dsp->attend = attend_c;
     dsp->delta_rule = delta_rule_c;
+    dsp->sum_marked = sum_marked_c;
     dsp->multiply_integers = dsp->multiply_reals = multiply_c;
 }

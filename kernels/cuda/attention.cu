@@ -169,7 +169,6 @@ void moe_cuda_attention(moe_device *device, const moe_attention *layer, const mo
     job.pages = step->pages;
     job.run_count = step->run_count;
     job.group = layer->heads / layer->kv_heads;
-    job.short_run = std::min(step->longest_run, MOST_DECODE_ROWS / job.group);
 
     moe_scratch scratch = {gpu};
     const size_t partials = moe_attention_partials(&gpu->limits);
@@ -178,8 +177,11 @@ void moe_cuda_attention(moe_device *device, const moe_attention *layer, const mo
 
     const dim3 heads(step->tokens, layer->heads + layer->kv_heads);
     moe_launch<attention_prepare_kernel>(gpu, {heads, dim3(layer->head_size)}, job);
+    if (!layer->heads)
+        return;
 
     /* Only the device knows the runs; the counts tell which kinds there may be. */
+    job.short_run = std::min(step->longest_run, MOST_DECODE_ROWS / job.group);
     const int others = step->run_count - 1;
     if (job.short_run && step->tokens - (int64_t)others * step->longest_run <= job.short_run)
         attend(gpu, job, step, true);

@@ -92,6 +92,23 @@ static __device__ moe_run run_of(const moe_step &step, int token)
     return step.runs[warp_max(found)];
 }
 
+/* A warp copies its head's part of a draft. */
+static __device__ void note_draft(const deltanet_job &job, int token, int head, size_t row)
+{
+    const moe_deltanet &layer = job.layer;
+    const int size = layer.head_size;
+#pragma unroll 1
+    for (int channel = head * size + 4 * lane_index(); channel < (head + 1) * size;
+         channel += 4 * WARP)
+        vector_at(layer.journal.mixed, row * job.channels + channel) =
+            vector_at(layer.mixed, (size_t)token * job.channels + channel);
+    if (head < layer.value_heads && !lane_index()) {
+        const size_t from = (size_t)token * layer.value_heads + head;
+        layer.journal.alpha[row * layer.value_heads + head] = layer.alpha[from];
+        layer.journal.beta[row * layer.value_heads + head] = layer.beta[from];
+    }
+}
+
 /* A warp for each token and head; heads count through queries, keys and values. */
 static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
     deltanet_convolve_kernel(const __grid_constant__ deltanet_job job)
@@ -104,6 +121,8 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
     const moe_run run = run_of(job.step, token);
     const int first = head * size + 4 * lane_index(), end = (head + 1) * size;
     float *out = job.convolved + (size_t)token * job.channels;
+    if (const int draft = token - (run.first + run.count - run.drafts); draft >= 0 && layer.out)
+        note_draft(job, token, head, run.first_draft + draft);
 
     float squares = 0;
 #pragma unroll 1
@@ -258,16 +277,21 @@ static __global__ void __launch_bounds__(delta_tile<Lanes>::THREADS,
     const int column = threadIdx.x / Lanes * COLUMNS, offset = strip * size + column;
     const int channel = (head * gridDim.x + blockIdx.x) * tile_type::THREADS + threadIdx.x;
     const size_t out_stride = (size_t)job.layer.value_heads * size;
-    float *out = job.layer.out + run.first * out_stride + head * size + strip + column;
+    size_t out = run.first * out_stride + head * size + strip + column;
+    const int kept = run.count - run.drafts;
+    if (!kept && !job.layer.out)
+        return;
 
     delta_cells<Lanes> cells = {};
     if (run.past)
         cells.load(job.state(run.slot, head) + offset, size);
 
+    /* The state is stored at each save and after the tokens that it keeps. Then come the drafts. */
+    const int last = run.saves + (job.layer.out != nullptr);
 #pragma unroll 1
-    for (int done = 0, i = 0; i <= run.saves; i++) {
-        const moe_save save =
-            i < run.saves ? job.step.saves[run.first_save + i] : moe_save{run.count, run.slot};
+    for (int done = 0, i = 0; i <= last; i++) {
+        const moe_save save = i < run.saves ? job.step.saves[run.first_save + i]
+                                            : moe_save{i > run.saves ? run.count : kept, run.slot};
 #pragma unroll 1
         while (done < save.after) {
             const int count = min(tile_type::TOKENS, save.after - done);
@@ -276,12 +300,14 @@ static __global__ void __launch_bounds__(delta_tile<Lanes>::THREADS,
 #pragma unroll 2
             for (int token = 0; token < count; token++, out += out_stride) {
                 const float2 result = cells.advance(tile, token, column);
-                if (threadIdx.x % Lanes == 0)
-                    *(float2 *)out = result;
+                if (threadIdx.x % Lanes == 0 && job.layer.out)
+                    *(float2 *)(job.layer.out + out) = result;
             }
             __syncthreads();
             done += count;
         }
+        if (i > run.saves)
+            break;
         cells.store(job.state(save.slot, head) + offset, size);
         if (channel < job.channels)
             keep_history(job, run, save, channel);
@@ -333,6 +359,8 @@ void moe_cuda_deltanet(moe_device *device, const moe_deltanet *layer, const moe_
     moe_launch<deltanet_convolve_kernel>(gpu, {heads, HEAD_WARPS * WARP}, job);
     static_assert(4 * delta_tile<WARP>::ROW == MOE_MAX_HEAD);
     (size <= 4 * delta_tile<8>::ROW ? apply_rule<8> : apply_rule<WARP>)(gpu, job);
+    if (!layer->out)
+        return;
     moe_launch<deltanet_gate_kernel>(gpu, {dim3(ceil_div(rows, HEAD_WARPS)), HEAD_WARPS * WARP},
                                      layer->out, layer->gates, layer->gain, layer->eps, size, rows);
 }

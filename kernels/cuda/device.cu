@@ -102,6 +102,7 @@ static const moe_backend cuda_backend = {
     .route = moe_cuda_route,
     .mlp = moe_cuda_mlp,
     .experts = moe_cuda_experts,
+    .sift = moe_cuda_sift,
     .shortlist = moe_cuda_shortlist,
 };
 

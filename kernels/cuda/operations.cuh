@@ -32,6 +32,8 @@ void moe_cuda_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const floa
                   const float *in, int tokens);
 void moe_cuda_experts(moe_device *device, float *sum, const moe_experts *experts,
                       const moe_choice *choices, int used, const float *in, int tokens);
+void moe_cuda_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
+                   int tokens);
 void moe_cuda_shortlist(moe_device *device, moe_shortlist *out, const moe_selection *selection,
                         const float *logits);
 

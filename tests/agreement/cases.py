@@ -17,6 +17,7 @@ LOGIT_STEP = 2**-11  # recorded logits are multiples of this, which costs a dive
 # "Within rounding", as a mean KL divergence from the reference.
 F32_LIMIT = 1e-5  # with F32 weights and an f16 cache
 LLAMA_CPP_FACTOR = 2  # otherwise: times llama.cpp's own divergence from the dequantized model
+ROUTER_MARGIN = 0.02  # between router logits; 16-bit rounding moves those by about a tenth of it
 
 MODELS = (
     "qwen35moe-2",

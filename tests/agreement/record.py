@@ -21,6 +21,7 @@ from tests.agreement.cases import (
     REAL_MODEL,
     RECORDED,
     ROUNDED_CASES,
+    ROUTER_MARGIN,
     Case,
     coarsen,
     divergence,
@@ -34,7 +35,6 @@ from tests.models.gguf_form import read_weights
 from tests.models.noise import Noise
 
 LENGTH = 120  # three pages and most of a fourth
-ROUTER_MARGIN = 0.02  # between router logits; 16-bit rounding moves those by about a tenth of it
 REAL_TOP_TOKENS = 128
 
 REAL_TEXT = (

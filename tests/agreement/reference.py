@@ -64,8 +64,22 @@ class Reference:
             normed = self._norm("post_attention_norm" if geometry.hybrid else "ffn_norm", x)
             x = x + (self._experts(normed) if geometry.routed else self._mlp("", normed))
         self._prefix = ""
-        head = "token_embd" if geometry.tied else "output"
-        self.logits = self._project(head, self._norm("output_norm", x))
+        self.hidden = self._norm("output_norm", x)
+        self.logits = self.head(self.hidden)
+
+    def head(self, hidden: Array) -> Array:
+        return _apply(self._weights[f"{'token_embd' if self._g.tied else 'output'}.weight"], hidden)
+
+    def mtp(self, tokens: Array, followed: Array) -> Array:
+        """The MTP block's hidden rows, from each token and the hidden row that it follows."""
+        g, embedded = self._g, self._weights["token_embd.weight"][tokens]
+        self._prefix, self.router_margins = f"blk.{g.layers}.", np.full(tokens.shape, np.inf)
+        halves = self._norm("nextn.enorm", embedded), self._norm("nextn.hnorm", followed)
+        x = self._project("nextn.eh_proj", np.concatenate(halves, -1))
+        x = x + self._attention(self._norm("attn_norm", x), queries=x.shape[1])
+        normed = self._norm("post_attention_norm", x)
+        x = x + (self._experts(normed) if g.routed else self._mlp("", normed))
+        return self._norm("nextn.shared_head_norm", x)
 
     def _get(self, name: str) -> Array:
         full = self._prefix + name

@@ -43,8 +43,7 @@ def test_tensors_are_those_of_an_independent_conversion(workshop, case, converte
     model = workshop.model(case.model)
     expected = gguf_weights(model)
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(converted).tensors}
-    unused = f"blk.{model.geometry.layers}."
-    assert {name for name in expected if not name.startswith(unused)} <= set(tensors)
+    assert set(expected) <= set(tensors)
     assert tensors["token_embd.weight"].tensor_type.name == case.storage
     for name, tensor in tensors.items():
         kind = tensor.tensor_type

@@ -89,7 +89,7 @@ class Step:
     def _answer(self, arguments: list[str], environment: Mapping[str, str] | None) -> Answer:
         shape, first, first_page, runs = self.shape, 0, 0, []
         for (count, past), pages in zip(self.runs, self.page_lists, strict=True):
-            runs.append([first, count, past, first_page, 0, 0, 0])
+            runs.append([first, count, past, first_page, 0, 0, 0, 0, 0])
             first, first_page = first + count, first_page + len(pages)
         header = struct.pack(
             "11i8s8s",

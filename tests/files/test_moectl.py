@@ -96,8 +96,7 @@ def test_geometry_and_tensor_table(tmp_path, arch, kind):
     path = convert(make_folder(tmp_path / "m", arch, sections, fused=False), f"--type={kind}")
 
     keys = keys_of(path)
-    expected = gguf_settings(geometry) | {"block_count": 2, "rope.dimension_count": geometry.rotary}
-    expected.pop("nextn_predict_layers", None)
+    expected = gguf_settings(geometry) | {"rope.dimension_count": geometry.rotary}
     if geometry.routed:
         expected.pop("feed_forward_length", None)
     assert {k.split(".", 1)[1]: v for k, v in keys.items() if k.startswith(arch)} == expected
@@ -105,8 +104,7 @@ def test_geometry_and_tensor_table(tmp_path, arch, kind):
     assert keys["general.file_type"] == gguf.LlamaFileType[f"MOSTLY_{kind}"]
 
     tensors = gguf.GGUFReader(path).tensors
-    shapes = {name: dims for name, dims in gguf_shapes(geometry).items() if "blk.2." not in name}
-    assert {tensor.name: tuple(tensor.shape[::-1]) for tensor in tensors} == shapes
+    assert {tensor.name: tuple(tensor.shape[::-1]) for tensor in tensors} == gguf_shapes(geometry)
     for tensor in tensors:
         small = len(tensor.shape) == 1 or role(tensor.name) in KEPT_AS_F32
         assert tensor.tensor_type.name == ("F32" if small else kind), tensor.name
@@ -170,14 +168,25 @@ def test_rope_survives(tmp_path, case):
 def test_layers_that_follow_no_interval(tmp_path):
     config = CONFIGS["qwen35"] | {"layer_types": ["full_attention", "linear_attention"]}
     swapped = {
+        name if name.startswith("mtp.") else
         name.replace("layers.0.", "layers.1.") if "layers.0." in name else
         name.replace("layers.1.", "layers.0."): tensor
         for name, tensor in sample("qwen35").weights.items()
     }  # fmt: skip
     model = Model(config, swapped, VOCABULARY)
     path = convert(write_folder(tmp_path / "m", model))
-    assert keys_of(path)["qwen35.attention.recurrent_layers"] == [False, True]
+    assert keys_of(path)["qwen35.attention.recurrent_layers"] == [False, True, False]
     assert describe(path)["shape"]["attention_layers"] == [0]
+
+
+def test_a_broken_mtp_block_is_left_out_with_a_warning(tmp_path):
+    weights = {name: w for name, w in sample("qwen35").weights.items() if name != "mtp.norm.weight"}
+    folder = write_folder(tmp_path / "m", Model(CONFIGS["qwen35"], weights, VOCABULARY))
+    result = moectl("convert", folder, tmp_path / "m.gguf")
+    assert result.returncode == 0
+    assert "the MTP block is left out" in result.stderr
+    assert "tensor mtp.norm.weight is missing" in result.stderr
+    assert keys_of(tmp_path / "m.gguf")["qwen35.block_count"] == 2
 
 
 def test_routing_that_llama_cpp_would_change_is_kept_with_a_warning(tmp_path):

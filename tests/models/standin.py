@@ -139,6 +139,7 @@ def _scripted_tensors(g: Geometry, script: list[int]) -> list[Tensor]:
     head = np.zeros((g.vocab, g.width), np.float32)
     head[script, range(len(script))] = SCRIPTED_LOGIT / math.sqrt(g.width)
     known = {"token_embd": np.eye(g.width, dtype=np.float32)[next_step], "output": head}
+    known["nextn.eh_proj"] = np.eye(g.width, 2 * g.width, dtype=np.float32)
 
     def pieces(part: str, dims: Dims) -> list[Floats]:
         if part.endswith("norm") or part == "ssm_a":
@@ -173,13 +174,15 @@ def write_gguf(
     pieces: Sequence[str | bytes] = (),
     vocabulary: Vocabulary | None = None,
     weights: str | None = None,
+    mtp: bool = False,
 ) -> Path:
     """Writes a stand-in and returns its path.
 
     A real `shape` has its own architecture and is always quantized. `template` is Jinja source,
     or the Path of a file of it; the default is ChatML. A `hollow` file is sparse, all zeros.
     `pieces` become tokens of a model with random weights, after the special ones. A `vocabulary`
-    replaces the made-up one. `weights` names one type for all that is quantized.
+    replaces the made-up one. `weights` names one type for all that is quantized. With `mtp`
+    it has an MTP block, which is random too, or with `say` knows what comes next.
 
     With `say`, each piece is one token, and the model answers with them in order and then ends its
     turn. It looks only at the last token: after a piece it goes on, after any other it starts over.
@@ -187,7 +190,7 @@ def write_gguf(
     With `scripts` it can also think and call tools: see scripts.py. It then has a shape of its own,
     and the default template is XML_TEMPLATE.
     """
-    g = replace(SHAPES[shape], layers=layers or SHAPES[shape].layers)
+    g = replace(SHAPES[shape], layers=layers or SHAPES[shape].layers, mtp_layers=int(mtp))
     if shape == "tiny":
         g = replace(g, arch=arch)
     vocabulary = vocabulary or make_vocabulary(g.vocab, say or pieces)
@@ -219,6 +222,7 @@ def main() -> None:
     parser.add_argument("--quantized", action="store_true", help="as the real shapes always are")
     parser.add_argument("--template", type=Path, help="a Jinja file; the default is ChatML")
     parser.add_argument("--say", nargs="*", metavar="PIECE", help="answer with these tokens")
+    parser.add_argument("--mtp", action="store_true", help="add an MTP block")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hollow", action="store_true", help="a sparse file whose weights are 0")
     try:

@@ -86,6 +86,22 @@ static inline const moe_weights *big_weights(void)
     return &weights;
 }
 
+static inline const moe_weights *big_weights_with_mtp(void)
+{
+    static moe_layer layers[LAYERS + 1];
+    static moe_weights weights;
+    if (weights.trunk)
+        return &weights;
+    weights = *big_weights();
+    memcpy(layers, weights.layers, LAYERS * sizeof(*layers));
+    layers[LAYERS] = layers[LAYERS - 1];
+    weights.layers = layers;
+    weights.trunk = big_weights();
+    weights.mtp = (moe_mtp){matrix(MOE_Q8_0, 2048, 4096), weights.final_gain, weights.final_gain,
+                            weights.final_gain};
+    return &weights;
+}
+
 static moe_cards cards;
 static moe_settings settings[MODELS];
 static moe_allotment plans[MODELS];
@@ -116,9 +132,10 @@ static inline void describe(int index, const char *directives)
         .settings = &settings[index], .weights = big_weights(), .cards = &cards, .files = index};
 }
 
-static inline uint64_t card_bytes(const moe_capacity *capacity, int card)
+static inline uint64_t card_bytes(const moe_weights *weights, const moe_capacity *capacity,
+                                  int card)
 {
-    const moe_footprint footprint = moe_forward_footprint(big_weights(), capacity);
+    const moe_footprint footprint = moe_forward_footprint(weights, capacity);
     const uint64_t arena = moe_holding_total(&footprint.gpus[card]);
     return arena + -arena % (2 * MIB) + MOE_GPU_CONTEXT_BYTES + MOE_GPU_CODE_BYTES;
 }
@@ -162,7 +179,7 @@ static inline void audit(int count, uint64_t memory)
             if (footprint.cpu.dense + footprint.cpu.experts > weights[plan->files])
                 weights[plan->files] = footprint.cpu.dense + footprint.cpu.experts;
             for (int card = 0; card < capacity->placement.gpu_count; card++) {
-                const uint64_t bytes = card_bytes(capacity, card);
+                const uint64_t bytes = card_bytes(plan->weights, capacity, card);
                 assert_int_equal(bytes, engine->leases[card].bytes);
                 assert_true(!plan->settings->gpu.memory || bytes <= plan->settings->gpu.memory);
                 taken[engine->leases[card].number] += bytes;

@@ -66,7 +66,7 @@ static void ignore_free(const volatile void *memory)
 
 static double fake_clock(void)
 {
-    return world.now + (double)world.forward.tokens * world.ms_a_token;
+    return world.now + world.forward.busy_ms + (double)world.forward.tokens * world.ms_a_token;
 }
 
 static void on_started(moe_request *request)
@@ -105,7 +105,7 @@ static moe_sampled solitary_draw(const client *owner, const moe_task *task, int 
     for (int i = 0; i < so_far->count; i++)
         hash = fake_mix(hash, so_far->tokens[i]);
     float logits[FAKE_TOKENS];
-    fake_logits(logits, hash, hash);
+    fake_logits(logits, hash, hash, task->prompt_count + so_far->count);
 
     uint32_t mask[2];
     moe_draw draw = {task, choice, so_far->tokens, so_far->count, {.mask = mask}};
@@ -259,7 +259,8 @@ static void assert_served(const client *served)
     assert_string_equal(served->err.message, "");
 }
 
-/* For a run without cancels: each prompt once, and each token of a reply but the last. */
+/* For a run without cancels: each prompt once, each token of a reply but the last, and rejected
+ * drafts. */
 static inline void assert_all_served_without_waste(void)
 {
     long needed = 0;
@@ -269,7 +270,7 @@ static inline void assert_all_served_without_waste(void)
         for (int task = 0; task < next->request.task_count; task++)
             needed += next->tasks[task].prompt_count - next->tasks[task].choices;
     }
-    assert_int_equal(world.forward.tokens, needed);
+    assert_int_equal(world.forward.tokens - world.forward.drafted + world.forward.accepted, needed);
 }
 
 #endif

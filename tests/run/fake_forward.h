@@ -12,24 +12,41 @@
 #define FAKE_TOKENS 50
 #define FAKE_PAGES 256
 #define FAKE_SLOTS 8
+#define FAKE_ROWS (FAKE_SLOTS + MOE_MAX_DRAFTS)
 #define FAKE_POISON 49 /* a chunk that ends in it gets NaN */
+
+/* Zeroed, the text is noise, the MTP block is always wrong, and only tokens take time. */
+static struct {
+    int period;        /* after which the text repeats, but for a token in 32 */
+    int guess_percent; /* in which the block has the true logits; else it is sure of the worst */
+    double step_ms, round_ms;
+} fake_habits;
 
 struct moe_forward {
     moe_quotas quotas;
     int32_t pages[FAKE_PAGES][MOE_PAGE_TOKENS];
     uint64_t states[FAKE_SLOTS];
-    float logits[FAKE_SLOTS][FAKE_TOKENS], fetched[FAKE_SLOTS][FAKE_TOKENS];
+    float logits[FAKE_ROWS][FAKE_TOKENS], fetched[FAKE_ROWS][FAKE_TOKENS];
     bool broken;
 
     bool offers_shortlists;
     moe_shortlisting shortlisting;
-    moe_filter filters[FAKE_SLOTS];
-    moe_edit edits[FAKE_SLOTS * FAKE_TOKENS];
+    moe_filter filters[FAKE_ROWS];
+    moe_edit edits[FAKE_ROWS * FAKE_TOKENS];
     uint32_t masks[FAKE_SLOTS * 2];
-    moe_shortlist lists[FAKE_SLOTS];
+    moe_shortlist lists[FAKE_ROWS];
 
     int step_tokens; /* in the last step */
     long tokens, exports, imports, copies, fetches, saves;
+
+    int chunk_count;
+    struct fake_journal {
+        int slot, drafts;
+        uint64_t states[1 + MOE_MAX_DEPTH]; /* after so many of them */
+    } journals[FAKE_SLOTS];
+    moe_guess guesses[FAKE_SLOTS][FAKE_TOKENS];
+    long drafted, accepted, rounds;
+    double busy_ms;
 };
 
 static uint64_t fake_mix(uint64_t hash, uint64_t value)
@@ -38,15 +55,37 @@ static uint64_t fake_mix(uint64_t hash, uint64_t value)
     return hash ^ hash >> 29;
 }
 
-static void fake_logits(float *logits, uint64_t page_hash, uint64_t state)
+static void fake_logits(float *logits, uint64_t page_hash, uint64_t state, int position)
 {
     for (int i = 0; i < FAKE_TOKENS; i++)
         logits[i] = (float)(fake_mix(fake_mix(page_hash, state * 3), i) % 1024) / 256;
+    if (fake_habits.period && page_hash % 32)
+        logits[6 + fake_mix(3, position % fake_habits.period) % 40] += 20;
     logits[FAKE_POISON] = -INFINITY;
 }
 
-static void fake_store(moe_forward *forward, const moe_chunk *chunk)
+static uint64_t fake_hash(const moe_forward *forward, const moe_chunk *chunk, int end)
 {
+    uint64_t hash = 0;
+    for (int at = 0; at < end; at++)
+        hash = fake_mix(hash,
+                        forward->pages[chunk->pages[at / MOE_PAGE_TOKENS]][at % MOE_PAGE_TOKENS]);
+    return hash;
+}
+
+static void fake_store_token(moe_forward *forward, const moe_chunk *chunk, int index)
+{
+    const int at = chunk->past + index, page = chunk->pages[at / MOE_PAGE_TOKENS];
+    assert_in_range(page, 0, moe_pages_for(forward->quotas.context) - 1);
+    forward->pages[page][at % MOE_PAGE_TOKENS] = chunk->tokens[index];
+}
+
+static void fake_store(moe_forward *forward, const moe_chunk *chunk, struct fake_journal *journal)
+{
+    const int certain = chunk->count - chunk->drafts;
+    *journal = (struct fake_journal){.slot = chunk->slot, .drafts = chunk->drafts};
+    assert_in_range(chunk->drafts, 0, forward->quotas.speculation.depth);
+    assert_true(certain > 0 && chunk->outputs <= 1 + chunk->drafts);
     assert_in_range(chunk->slot, 0, forward->quotas.parallel - 1);
     assert_in_range(chunk->count, 1, forward->quotas.context - chunk->past);
     uint64_t *state = &forward->states[chunk->slot];
@@ -54,11 +93,10 @@ static void fake_store(moe_forward *forward, const moe_chunk *chunk)
         *state = 0;
     const moe_save *save = chunk->saves;
     for (int i = 0; i < chunk->count; i++) {
-        const int at = chunk->past + i;
-        const int page = chunk->pages[at / MOE_PAGE_TOKENS];
-        assert_in_range(page, 0, moe_pages_for(forward->quotas.context) - 1);
-        forward->pages[page][at % MOE_PAGE_TOKENS] = chunk->tokens[i];
+        fake_store_token(forward, chunk, i);
         *state = fake_mix(*state, chunk->tokens[i]);
+        if (i + 1 >= certain)
+            journal->states[i + 1 - certain] = *state;
         if (save < chunk->saves + chunk->save_count && save->after == i + 1) {
             assert_in_range(save->slot, 0, forward->quotas.parallel - 1);
             forward->states[save++->slot] = *state;
@@ -66,7 +104,9 @@ static void fake_store(moe_forward *forward, const moe_chunk *chunk)
         }
     }
     assert_ptr_equal(save, chunk->saves + chunk->save_count);
+    *state = journal->states[0];
     forward->step_tokens += chunk->count;
+    forward->drafted += chunk->drafts;
 }
 
 int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err)
@@ -79,26 +119,69 @@ int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, 
                                                .lists = forward->lists};
     assert_in_range(count, 1, forward->quotas.parallel);
     forward->step_tokens = 0;
+    forward->chunk_count = count;
+    forward->busy_ms += fake_habits.step_ms;
+    const long drafted = forward->drafted;
     for (int i = 0; i < count; i++)
-        fake_store(forward, &chunks[i]);
+        fake_store(forward, &chunks[i], &forward->journals[i]);
+    assert_in_range(forward->drafted - drafted, 0, forward->quotas.speculation.drafts);
     assert_in_range(forward->step_tokens, 1, forward->quotas.batch);
     forward->tokens += forward->step_tokens;
 
     int row = 0;
     for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        if (!chunk->outputs)
-            continue;
-        uint64_t hash = 0;
-        for (int at = 0; at < chunk->past + chunk->count; at++)
-            hash = fake_mix(
-                hash, forward->pages[chunk->pages[at / MOE_PAGE_TOKENS]][at % MOE_PAGE_TOKENS]);
-        float *logits = forward->logits[row++];
-        fake_logits(logits, hash,
-                    forward->quotas.state_bytes ? forward->states[chunk->slot] : hash);
-        if (chunk->tokens[chunk->count - 1] == FAKE_POISON)
-            logits[7] = NAN;
+        for (int i = 0; i < chunk->outputs; i++) {
+            const int end = chunk->count - chunk->drafts + i;
+            const uint64_t hash = fake_hash(forward, chunk, chunk->past + end);
+            const uint64_t state = forward->journals[chunk - chunks].states[i];
+            float *logits = forward->logits[row++];
+            fake_logits(logits, hash, forward->quotas.state_bytes ? state : hash,
+                        chunk->past + end);
+            if (chunk->tokens[end - 1] == FAKE_POISON)
+                logits[7] = NAN;
+        }
     }
     return 0;
+}
+
+int moe_forward_accept(moe_forward *forward, const int *accepted, moe_error *err)
+{
+    (void)err;
+    assert_true(forward->chunk_count > 0);
+    for (int i = 0; i < forward->chunk_count; i++) {
+        const struct fake_journal *journal = &forward->journals[i];
+        assert_in_range(accepted[i], 0, journal->drafts);
+        forward->states[journal->slot] = journal->states[accepted[i]];
+        forward->accepted += accepted[i];
+    }
+    forward->chunk_count = 0;
+    return 0;
+}
+
+const moe_guess *moe_forward_draft(moe_forward *forward, const moe_chunk *chunks, int count,
+                                   int *each, moe_error *err)
+{
+    (void)err;
+    assert_true(forward->quotas.speculation.mtp);
+    assert_in_range(count, 1, forward->quotas.parallel);
+    for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        if (forward->quotas.state_bytes && !chunk->drafts)
+            assert_int_equal(forward->states[chunk->slot], fake_hash(forward, chunk, chunk->past));
+        fake_store_token(forward, chunk, 0);
+        const uint64_t hash = fake_hash(forward, chunk, chunk->past + 1);
+        const bool right = fake_mix(hash, 1) % 100 < (uint64_t)fake_habits.guess_percent;
+        float logits[FAKE_TOKENS];
+        fake_logits(logits, hash, hash, chunk->past + 1);
+        for (int i = 0; i < FAKE_TOKENS; i++) {
+            const bool is_drawn = i != 0 && i != 5 && i != FAKE_POISON;
+            forward->guesses[chunk - chunks][i] =
+                (moe_guess){i, is_drawn ? logits[i] * (right ? 2000.0F : -2000.0F) : -INFINITY};
+        }
+    }
+    forward->rounds++;
+    forward->busy_ms += fake_habits.round_ms;
+    *each = FAKE_TOKENS;
+    return forward->guesses[0];
 }
 
 bool moe_forward_is_lost(const moe_forward *forward)

@@ -27,7 +27,9 @@ static void add_random_client(int context, int keys)
         if (reshape_task)
             reshape_task(&tasks[i]);
     }
-    add_tasks(tasks, count)->stop_after = between(0, 4) ? 0 : between(1, 30);
+    client *added = add_tasks(tasks, count);
+    added->stop_after = between(0, 4) ? 0 : between(1, 30);
+    added->constrained = world.forward.quotas.speculation.drafts && between(0, 3) == 0;
 }
 
 static bool is_held_by_pace(const client *paced)
@@ -87,6 +89,20 @@ static moe_quotas random_quotas(int longest_context)
                         .aside_states = between(1, 3),
                         .guest_pages = between(0, 2),
                         .guest_states = between(0, 1)};
+}
+
+/* Also sets the fake's habits. */
+static inline moe_speculation random_speculation(void)
+{
+    const int mode = between(0, 3); /* the two steady ones, then auto without and with MTP */
+    fake_habits.period = between(0, 2) ? between(1, 12) : 0;
+    fake_habits.guess_percent = 25 * between(0, 4);
+    fake_habits.step_ms = 0.01;
+    return (moe_speculation){.drafts = between(1, MOE_MAX_DRAFTS),
+                             .depth = between(1, MOE_MAX_DEPTH),
+                             .copies = mode > 0,
+                             .mtp = mode % 3 == 0,
+                             .steady = mode < 2};
 }
 
 static void run_random_mix(moe_quotas quotas, bool losses, int keys)

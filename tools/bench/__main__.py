@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.models.standin import SHAPES, WEIGHT_TYPES
 from tools.bench.agents import agents_suite
 from tools.bench.context import context_suite
+from tools.bench.edit import edit_suite
 from tools.bench.history import history_suite
 from tools.bench.plot import plot
 from tools.bench.report import hardware, physical_cores, table
@@ -28,6 +29,7 @@ SUITES = dict.fromkeys(WORKLOADS, speed_suite) | {
     "tls": tls_suite,
     "agents": agents_suite,
     "history": history_suite,
+    "edit": edit_suite,
 }
 
 
@@ -55,6 +57,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer", help="a llama-server binary")
     add("--peer-flags", help="in place of each row's own, which suit ik_llama.cpp")
     add("--directives", default="", help="more lines for the moe_model block")
+    add("--versus", help="as the peer, ngx_moe itself with these lines in place of those")
+    add("--model", type=Path, help="a real one, for the edit row")
+    add("--mtp", action="store_true", help="give the stand-in an MTP block")
     add("--shape", choices=SHAPES, help="of the stand-in, in place of each row's own")
     add("--weights", choices=WEIGHT_TYPES, help="one type in place of the usual 4-bit mix")
     add("--layers", type=_positive, help="otherwise at most 8; the 35B's 40 take 22 GB")
@@ -72,6 +77,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.peer and not shutil.which(args.peer):
         parser.error(f"--peer: {args.peer} is not a program")
+    if args.peer and args.versus is not None:
+        parser.error("--versus takes the place of --peer")
+    if "edit" in args.rows and not (args.model and args.model.exists()):
+        parser.error("--model: the edit row needs a real model's file or folder")
     if not args.module.is_file():
         parser.error(f"--module: {args.module} is missing")
     if args.plot and ("context" not in args.rows or not args.plot.parent.is_dir()):
@@ -81,11 +90,17 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def _described(args: argparse.Namespace, model: Path) -> str:
+    if model == args.model:
+        return model.name
+    return f"the stand-in {model.name}, {model.stat().st_size / 1e9:.2f} GB"
+
+
 def _run(args: argparse.Namespace, suite: Suite) -> str:
     launchers = {"ngx_moe": nginx_launcher(args.nginx, args.module, args.directives)}
     notes = [
         f"Hardware: {hardware()}",
-        f"Model: the stand-in {suite.model.name}, {suite.model.stat().st_size / 1e9:.2f} GB",
+        f"Model: {_described(args, suite.model)}",
         f"Threads: {args.threads}. KV cache: q8_0. {suite.note}",
         f"Rounds: {args.rounds}; each cell is their median and range",
     ]
@@ -95,6 +110,9 @@ def _run(args: argparse.Namespace, suite: Suite) -> str:
         flags = suite.peer_flags if args.peer_flags is None else args.peer_flags
         launchers["peer"] = peer_launcher(args.peer, shlex.split(flags))
         notes.append(f"Peer: `{Path(args.peer).name} {flags}`")
+    if args.versus is not None:
+        launchers["peer"] = nginx_launcher(args.nginx, args.module, args.versus)
+        notes.append(f"Peer: ngx_moe with `{args.versus}`")
 
     results: dict[str, list[Figures]] = {"ngx_moe": [], "peer": []}
     for number in range(1, args.rounds + 1):

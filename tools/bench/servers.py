@@ -67,6 +67,9 @@ def _tls_directives(tls: Tls) -> str:
 
 
 def nginx_launcher(nginx: str, module: Path, directives: str) -> Launcher:
+    """Like the peer it does not speculate, unless the directives say so."""
+    directives += "" if "speculate" in directives else " speculate off;"
+
     def launch(setup: Setup, port: int, prefix: Path) -> list[str]:
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         saved = "" if setup.saved_mib is None else f"cache_size {setup.saved_mib}m;"

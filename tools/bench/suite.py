@@ -41,6 +41,7 @@ def standin(
     layers = layer_count(args, shape)
     name = f"{shape}-{layers}"
     name += f"-{args.weights.lower()}" if args.weights else ""
+    name += "-mtp" if args.mtp else ""
     name += f"-{len(vocabulary.tokens)}" if vocabulary else ""
     name += f"-{zlib.crc32(template.encode()):08x}" if template else ""
     model = Path(args.cache, "standins", f"{name}.gguf")
@@ -56,5 +57,6 @@ def standin(
             template,
             vocabulary=vocabulary,
             weights=args.weights,
+            mtp=args.mtp,
         )
     return model

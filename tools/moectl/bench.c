@@ -10,7 +10,7 @@
 #include "engine/populate.h"
 #include "engine/run/settings.h"
 #include "kernels/kv.h"
-#include "tools/moectl/bench_work.h"
+#include "tools/moectl/bench_drafts.h"
 #include "tools/moectl/commands.h"
 
 #define SHORT_CONTEXT 64
@@ -80,6 +80,9 @@ static int profile_row(session *s, const char *name, const workload *work)
 
 static int time_row(session *s, const char *name, const workload *work)
 {
+    if (s->rows == 1)
+        printf("\n%-32s %9s %7s %7s %9s %7s\n", "", "tokens/s", "GB/s", "share", "G mul/s",
+               "share");
     rates found;
     if (gauge_time(&s->gauge, work, &found, &s->err))
         return -1;
@@ -137,15 +140,35 @@ static int expert_row(session *s, const moe_weights *weights, const char *label,
     return status;
 }
 
+static bool wants_drafts(const session *s)
+{
+    return !s->profiled && strcasestr("Drafts", s->only);
+}
+
+/* These end the output, since they have a table of their own. */
+static bool draft_rows(session *s, const moe_weights *weights)
+{
+    if (!wants_drafts(s))
+        return false;
+    const step_shape shape = {1, 1, SHORT_CONTEXT, BENCH_DRAFTS};
+    model_work model;
+    const bool failed = model_work_open(&model, weights, &s->cpu, s->kv, shape, &s->err) ||
+                        bench_drafts(&model, s->milliseconds * 1e-3, &s->err);
+    model_work_close(&model);
+    s->rows++;
+    return failed;
+}
+
 /* Each is true after a failure. Without weights it only says whether any row is wanted. */
 static bool model_rows(session *s, const moe_weights *weights)
 {
     const int past = s->context;
-    return model_row(s, weights, "Decode", (step_shape){1, 1, SHORT_CONTEXT}) ||
-           model_row(s, weights, "Four streams", (step_shape){BENCH_STREAMS, 1, SHORT_CONTEXT}) ||
-           model_row(s, weights, "Prefill", (step_shape){1, s->batch, 0}) ||
-           model_row(s, weights, "Decode", (step_shape){1, 1, past}) ||
-           model_row(s, weights, "Prefill", (step_shape){1, s->batch, past});
+    return model_row(s, weights, "Decode", (step_shape){1, 1, SHORT_CONTEXT, 0}) ||
+           model_row(s, weights, "Four streams",
+                     (step_shape){BENCH_STREAMS, 1, SHORT_CONTEXT, 0}) ||
+           model_row(s, weights, "Prefill", (step_shape){1, s->batch, 0, 0}) ||
+           model_row(s, weights, "Decode", (step_shape){1, 1, past, 0}) ||
+           model_row(s, weights, "Prefill", (step_shape){1, s->batch, past, 0});
 }
 
 static bool expert_rows(session *s, const moe_weights *weights, const char *label)
@@ -179,10 +202,9 @@ static int start(session *s, const char *name, int layers)
     const ceilings *most = &s->gauge.at_start;
     printf("Kernels: %s. Threads: %d, and %d for prefill. KV cache: %s.\n"
            "Ceilings of %d cores: %.1f GB/s read; %.0f G multiply-adds/s of integers, or %.0f of "
-           "floats.\n\n",
+           "floats.\n",
            moe_cpu_tier_name(s->cpu.tier), s->cpu.threads, s->cpu.batch_threads, moe_kv_name(s->kv),
            s->cores, most->bytes * 1e-9, most->integer * 1e-9, most->real * 1e-9);
-    printf("%-32s %9s %7s %7s %9s %7s\n", "", "tokens/s", "GB/s", "share", "G mul/s", "share");
     return 0;
 }
 
@@ -219,39 +241,47 @@ static int read_in(session *s, const moe_checkpoint *checkpoint, const moe_weigh
                : 0;
 }
 
-static bool bench_weights(session *s, const moe_checkpoint *checkpoint, const moe_weights *weights)
+static bool bench_weights(session *s, const moe_checkpoint *checkpoint, const moe_weights *weights,
+                          const moe_weights *with_mtp)
 {
     for (int i = 0; i < weights->shape.layers; i++)
         s->expert_layers += weights->layers[i].experts != NULL;
-    if (!model_rows(s, NULL) && !(s->expert_layers && expert_rows(s, NULL, "Experts")))
+    if (!wants_drafts(s) && !model_rows(s, NULL) &&
+        !(s->expert_layers && expert_rows(s, NULL, "Experts")))
         return false;
     return read_in(s, checkpoint, weights) || start(s, s->model, weights->shape.layers) ||
-           model_rows(s, weights) || (s->expert_layers && expert_rows(s, weights, "Experts"));
+           model_rows(s, weights) || (s->expert_layers && expert_rows(s, weights, "Experts")) ||
+           draft_rows(s, with_mtp ? with_mtp : weights);
 }
 
 static bool bench_file(session *s)
 {
     moe_checkpoint *checkpoint = moe_checkpoint_open(s->model, &s->err);
     moe_weights *weights = checkpoint ? moe_weights_bind(checkpoint, &s->err) : NULL;
-    const bool failed = !weights || bench_weights(s, checkpoint, weights);
+    moe_weights *with_mtp = weights ? moe_weights_bind_mtp(weights, checkpoint, &s->err) : NULL;
+    const bool failed = !weights || bench_weights(s, checkpoint, weights, with_mtp);
+    moe_weights_free(with_mtp);
     moe_weights_free(weights);
     moe_checkpoint_close(checkpoint);
     return failed;
 }
 
-/* With a label, its experts; otherwise the whole. */
+/* With a label, its experts; otherwise the whole, or if it has an MTP block its drafts. */
 static bool bench_stand_in(session *s, const moe_recipe *recipe, const char *label)
 {
     moe_stand_in model;
-    if (!(label ? expert_rows(s, NULL, label) : model_rows(s, NULL)))
+    if (!(label         ? expert_rows(s, NULL, label)
+          : recipe->mtp ? wants_drafts(s)
+                        : model_rows(s, NULL)))
         return false;
     if (check_room(s, NULL, moe_stand_in_bytes(recipe)) || start(s, "a stand-in", s->expert_layers))
         return true;
     if (moe_stand_in_make(&model, recipe, moe_machine_find().cores))
         return moe_fail_memory(&s->err);
     const bool failed =
-        label ? expert_rows(s, &model.weights, label)
-              : check_room(s, &model.weights, model.bytes) || model_rows(s, &model.weights);
+        label         ? expert_rows(s, &model.weights, label)
+        : recipe->mtp ? draft_rows(s, &model.with_mtp)
+                      : check_room(s, &model.weights, model.bytes) || model_rows(s, &model.weights);
     moe_stand_in_free(&model);
     return failed;
 }
@@ -263,6 +293,9 @@ static bool bench_stand_ins(session *s)
     if (bench_stand_in(s, &recipe, NULL))
         return true;
 
+    moe_recipe drafting = recipe;
+    drafting.mtp = true;
+
     /* Experts enough that no cache holds them, and little else. */
     recipe.shape.layers = 3;
     recipe.shape.vocab = MOE_PAGE_TOKENS;
@@ -273,7 +306,7 @@ static bool bench_stand_ins(session *s)
         if (bench_stand_in(s, &recipe, label))
             return true;
     }
-    return false;
+    return bench_stand_in(s, &drafting, NULL);
 }
 
 /* Options */

@@ -28,16 +28,18 @@ static int fill_context(model_work *work, moe_error *err)
 int model_work_open(model_work *work, const moe_weights *weights, const moe_cpu_options *cpu,
                     moe_type kv, step_shape shape, moe_error *err)
 {
-    const int stream_pages = (shape.past + shape.count + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
-    const int tokens = shape.streams * shape.count;
+    const int stream_pages =
+        (shape.past + shape.count + shape.drafts + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
+    const int tokens = shape.streams * shape.count + shape.drafts;
     const moe_capacity capacity = {.tokens = tokens > MOE_PAGE_TOKENS ? tokens : MOE_PAGE_TOKENS,
                                    .runs = shape.streams,
-                                   .outputs = shape.streams,
+                                   .outputs = shape.streams + shape.drafts,
                                    .pages = shape.streams * stream_pages,
                                    .slots = shape.streams,
                                    .key_type = kv,
                                    .value_type = moe_kv_values_for(kv),
-                                   .cpu = *cpu};
+                                   .cpu = *cpu,
+                                   .drafts = shape.drafts};
     *work = (model_work){.weights = weights,
                          .tokens = calloc(capacity.tokens, sizeof(int32_t)),
                          .pages = calloc(capacity.pages, sizeof(int32_t)),
@@ -101,6 +103,24 @@ int model_work_step(void *context, moe_error *err)
         if (sample(work, logits + (size_t)i * work->vocab.count, err))
             return -1;
     return logits ? 0 : -1;
+}
+
+int model_work_verify(model_work *work, int drafts, moe_error *err)
+{
+    const moe_chunk chunk = {work->tokens,          1 + drafts,      work->shape.past, work->pages,
+                             .outputs = 1 + drafts, .drafts = drafts};
+    draw_tokens(work, chunk.count);
+    if (!moe_forward_step(work->forward, &chunk, 1, err))
+        return -1;
+    return moe_forward_accept(work->forward, &drafts, err);
+}
+
+int model_work_draft(model_work *work, moe_error *err)
+{
+    const moe_chunk chunk = {work->tokens, 1, work->shape.past, work->pages, .slot = 0};
+    int each;
+    draw_tokens(work, 1);
+    return moe_forward_draft(work->forward, &chunk, 1, &each, err) ? 0 : -1;
 }
 
 int expert_work_open(expert_work *work, const moe_weights *weights, const moe_cpu_options *cpu,

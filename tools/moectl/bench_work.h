@@ -12,6 +12,7 @@
 
 typedef struct step_shape {
     int streams, count, past;
+    int drafts; /* most that will follow one stream's tokens */
 } step_shape;
 
 typedef struct model_work {
@@ -34,6 +35,9 @@ int model_work_open(model_work *work, const moe_weights *weights, const moe_cpu_
                     moe_type kv, step_shape shape, moe_error *err);
 void model_work_close(model_work *work);
 int model_work_step(void *context, moe_error *err);
+/* Of one stream, without sampling: a step whose drafts are all accepted, and one MTP draft. */
+int model_work_verify(model_work *work, int drafts, moe_error *err);
+int model_work_draft(model_work *work, moe_error *err);
 
 /* A step takes the next layer that has experts, and chooses among them at random. */
 typedef struct expert_work {

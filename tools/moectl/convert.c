@@ -18,14 +18,14 @@
 static const char usage[] =
     "Usage: moectl convert FOLDER OUT.gguf [--type bf16|q8_0]\n\n"
     "Writes the language model in a Hugging Face folder as one GGUF file.\n"
-    "An MTP block or a vision tower is left out.\n\n"
+    "Its MTP block is kept, and a vision tower is left out.\n\n"
     "  --type TYPE  of the large matrices: bf16 (the default), or q8_0 at about half the size\n";
 
 typedef struct conversion {
     const char *folder, *path;
     moe_type type;
     moe_checkpoint *checkpoint;
-    moe_weights *weights;
+    moe_weights *weights, *with_mtp;
     moe_geometry geometry;
     recipes tensors;
     output out;
@@ -53,6 +53,18 @@ static int check_destination(const char *path, moe_error *err)
                     path);
 }
 
+/* The model is whole without it. */
+static void bind_mtp(conversion *job)
+{
+    moe_error why;
+    if (!moe_checkpoint_has_mtp(job->checkpoint) || job->geometry.shape.layers == MOE_MAX_LAYERS)
+        return;
+    job->with_mtp = moe_weights_bind_mtp(job->weights, job->checkpoint, &why);
+    job->geometry.extra_blocks = job->with_mtp != NULL;
+    if (!job->with_mtp)
+        fprintf(stderr, "moectl: warning: the MTP block is left out: %s\n", why.message);
+}
+
 static int open_folder(conversion *job)
 {
     job->checkpoint = moe_checkpoint_open(job->folder, &job->err);
@@ -64,7 +76,9 @@ static int open_folder(conversion *job)
     job->weights = moe_weights_bind(job->checkpoint, &job->err);
     if (!job->weights || moe_geometry_read(&job->geometry, job->checkpoint, &job->err))
         return -1;
-    return recipes_make(&job->tensors, job->weights, &job->geometry, job->type, &job->err);
+    bind_mtp(job);
+    return recipes_make(&job->tensors, job->with_mtp ? job->with_mtp : job->weights, &job->geometry,
+                        job->type, &job->err);
 }
 
 static size_t padding_after(uint64_t size)
@@ -188,6 +202,7 @@ static int run(conversion *job)
     else
         report(job);
     free(job->tensors.items);
+    moe_weights_free(job->with_mtp);
     moe_weights_free(job->weights);
     moe_checkpoint_close(job->checkpoint);
     return failed ? MOECTL_FAILED : 0;

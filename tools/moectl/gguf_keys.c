@@ -125,9 +125,9 @@ static void put_mixers(writer *keys, const moe_geometry *geometry)
         put_count(keys, "full_attention_interval", interval);
         return;
     }
-    begin_array(keys, "attention.recurrent_layers", MOE_GGUF_BOOL, layers);
-    for (int i = 0; i < layers; i++)
-        moe_buf_putc(keys->out, (char)(geometry->mixers[i] == MOE_MIXER_DELTANET));
+    begin_array(keys, "attention.recurrent_layers", MOE_GGUF_BOOL, layers + geometry->extra_blocks);
+    for (int i = 0; i < layers + geometry->extra_blocks; i++)
+        moe_buf_putc(keys->out, (char)(i < layers && geometry->mixers[i] == MOE_MIXER_DELTANET));
 }
 
 static void put_hybrid(writer *keys, const moe_geometry *geometry)
@@ -162,7 +162,9 @@ static void put_geometry(writer *keys, const moe_geometry *geometry)
 {
     const moe_shape *shape = &geometry->shape;
     keys->prefix = shape->architecture;
-    put_count(keys, "block_count", shape->layers);
+    put_count(keys, "block_count", shape->layers + geometry->extra_blocks);
+    if (geometry->extra_blocks)
+        put_count(keys, "nextn_predict_layers", geometry->extra_blocks);
     put_count(keys, "context_length", shape->trained_context);
     put_count(keys, "embedding_length", shape->width);
     put_attention(keys, geometry);

@@ -104,6 +104,17 @@ static void add_feed_forward(maker *make, const moe_layer *layer)
     }
 }
 
+static void add_mtp(maker *make, const moe_mtp *mtp)
+{
+    const int width = make->shape->width;
+    /* Each half is multiplied alone, so no block may lie across the two. */
+    add_matrix(make, MOE_ROLE_MTP_JOIN, mtp->join,
+               width % moe_types[make->type].block_values ? MOE_BF16 : make->type);
+    add_vector(make, MOE_ROLE_MTP_EMBEDDING_NORM, mtp->embedding_gain, width);
+    add_vector(make, MOE_ROLE_MTP_HIDDEN_NORM, mtp->hidden_gain, width);
+    add_vector(make, MOE_ROLE_MTP_FINAL_NORM, mtp->final_gain, width);
+}
+
 /* GGUF has no keys for Llama 3's scaling, only what it divides each frequency by. */
 static void add_rope_divisors(maker *make, const moe_weights *weights, double base)
 {
@@ -119,7 +130,7 @@ int recipes_make(recipes *list, const moe_weights *weights, const moe_geometry *
                  moe_type type, moe_error *err)
 {
     const moe_shape *shape = &weights->shape;
-    *list = (recipes){.items = calloc((size_t)shape->layers + 1, MOE_ROLE_COUNT * sizeof(recipe))};
+    *list = (recipes){.items = calloc((size_t)shape->layers + 2, MOE_ROLE_COUNT * sizeof(recipe))};
     if (!list->items)
         return moe_fail_memory(err);
     maker make = {
@@ -128,7 +139,7 @@ int recipes_make(recipes *list, const moe_weights *weights, const moe_geometry *
     add_matrix(&make, MOE_ROLE_EMBEDDING, weights->embedding, type);
     if (geometry->rope.scaling == MOE_ROPE_LLAMA3)
         add_rope_divisors(&make, weights, geometry->rope.base);
-    for (int i = 0; i < shape->layers; i++) {
+    for (int i = 0; i < moe_layer_count(weights); i++) {
         const moe_layer *layer = &weights->layers[i];
         make.naming.layer = i;
         add_vector(&make, MOE_ROLE_MIXER_NORM, layer->mixer_gain, shape->width);
@@ -139,6 +150,8 @@ int recipes_make(recipes *list, const moe_weights *weights, const moe_geometry *
         add_vector(&make, MOE_ROLE_FFN_NORM, layer->ffn_gain, shape->width);
         add_feed_forward(&make, layer);
     }
+    if (weights->trunk)
+        add_mtp(&make, &weights->mtp);
     add_vector(&make, MOE_ROLE_FINAL_NORM, weights->final_gain, shape->width);
     if (weights->head.data != weights->embedding.data)
         add_matrix(&make, MOE_ROLE_HEAD, weights->head, type);
