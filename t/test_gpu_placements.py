@@ -189,7 +189,7 @@ def test_a_card_of_exactly_the_planned_size_survives_a_full_context(
     nginx, emulator, standin, cpu, sampler, arch, layers
 ):
     model = standin(arch=arch, layers=layers)
-    settings = f"{SMALL} kv_cache f16; cpu_experts 1; gpu_layers all; devices 0;"
+    settings = f"{SMALL} kv_cache f16; cpu_experts 1; gpu_layers all; devices 0; speculate ngram;"
     size = planned_bytes(model, settings)
 
     # Here cuBLAS takes all that our kernels leave of the plan's allowance, so nothing is spare.
