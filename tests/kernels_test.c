@@ -50,7 +50,8 @@ static void prepare_product(trial *t, bool typical, int tokens, int height)
     const int cols = typical ? 2048 : block * data_int(1, 1280 / block);
     const moe_matrix matrix = data_matrix(type, rows, cols, !typical);
     const int streams = typical || data_int(0, 1) ? 4 : 1;
-    t->panel = (moe_panel){matrix.data, matrix.stride, rows, cols, matrix.data, streams, height};
+    t->panel = (moe_panel){matrix.data, matrix.stride, rows,   cols,
+                           matrix.data, streams,       height, streams > 1 ? 1024 : 2400};
     t->tokens = tokens;
     t->count = (size_t)tokens * height;
     t->work = (double)rows * cols * tokens;

@@ -41,9 +41,18 @@ static bool processor_has(moe_cpu_tier tier)
                           (tier == MOE_CPU_AVX512 && has_avx512()));
 }
 
+static void choose_reading(moe_dsp *dsp)
+{
+    /* A Zen 5 core reads up to a sixth more from one stream that is prefetched far ahead. */
+    if (__builtin_cpu_is("amd") && has_avxvnni())
+        dsp->lead = 2400;
+    else /* an Ice Lake or a Zen 3 core reads up to a third more than from one */
+        dsp->streams = 4;
+}
+
 static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 {
-    dsp->streams = 4; /* an Ice Lake or a Zen 3 core reads up to a third more than from one */
+    choose_reading(dsp);
     moe_dsp_init_quantize_avx2(dsp);
     moe_dsp_init_marked_avx2(dsp);
     (tier == MOE_CPU_AVX512 ? moe_dsp_init_float_avx512 : moe_dsp_init_float_avx2)(dsp);

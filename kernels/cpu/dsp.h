@@ -111,6 +111,7 @@ typedef struct moe_panel {
     const uint8_t *next; /* a guess at the next panel, which is only prefetched */
     int streams;         /* in how many parts at once it is read: 1 or 4 */
     int pitch;           /* outputs from one token to the next: MOE_PANEL for a tile kernel */
+    int lead;            /* bytes of each of four rows by which a dot kernel's prefetch is ahead */
 } moe_panel;
 
 /* out[token][pitch], 64-byte aligned for a tile kernel. Entries past the panel's rows are left
@@ -167,7 +168,7 @@ typedef struct moe_dsp {
     moe_product_fn *dot[MOE_WEIGHT_TYPES];  /* up to MOE_DOT_TOKENS, on the file's own layout */
     moe_product_fn *tile[MOE_WEIGHT_TYPES]; /* any number, unpacking the weights once for all */
     int dot_tokens;                         /* up to here `dot` is the faster of the two */
-    int streams;                            /* for moe_panel */
+    int streams, lead;                      /* for moe_panel */
 
     float (*square_sum)(const float *in, int count);
     /* out = in * factor * gain, where NULL is a gain of 1; may work in place */

@@ -233,6 +233,7 @@ void moe_dsp_init_plain(moe_dsp *dsp)
     MOE_EACH_TYPE(ASSIGN_PRODUCT)
     dsp->dot_tokens = MOE_DOT_TOKENS;
     dsp->streams = 1;
+    dsp->lead = 1024;
     dsp->quantize = quantize_c;
     dsp->square_sum = square_sum_c;
     dsp->scale = scale_c;

@@ -68,7 +68,8 @@ int moe_multiply_strip(const moe_cpu *cpu, float *out, moe_strip strip, const vo
                              matrix->cols,
                              strip.next,
                              dsp->streams,
-                             strip.height};
+                             strip.height,
+                             dsp->lead};
     if (tokens > dsp->dot_tokens && strip.height == MOE_PANEL)
         dsp->tile[matrix->type](out, &panel, in, tokens);
     else

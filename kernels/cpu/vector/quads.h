@@ -8,8 +8,6 @@
 
 #include "kernels/cpu/dsp.h"
 
-#define LEAD_BYTES 1024 /* in each of four streams */
-
 typedef struct quad_walk {
     int quads, lead;
     int row_gap, quad_gap; /* in rows */
@@ -27,7 +25,7 @@ typedef struct quad {
 ALWAYS_INLINE quad_walk walk_of(const moe_panel *panel)
 {
     const int quads = ceil_div(panel->rows, 4);
-    const int lead = imin(quads, (int)((LEAD_BYTES - 1) / panel->stride) + 1);
+    const int lead = imin(quads, (int)((size_t)(panel->lead - 1) / panel->stride) + 1);
     return panel->streams > 1 ? (quad_walk){quads, lead, quads, 1} : (quad_walk){quads, lead, 1, 4};
 }
 
