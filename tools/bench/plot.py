@@ -53,7 +53,7 @@ def _panel(title: str, lines: Mapping[str, Points]) -> Iterator[str]:
         path = " ".join("{:.1f},{:.1f}".format(*place(*point)) for point in line)
         yield f'<polyline points="{path}" fill="none" stroke-width="2" {style}/>'
         x, y = place(*line[-1])
-        yield _text(x, y + 18, "end", name)
+        yield _text(x, y + (-22 if style == STYLES[0] else 18), "end", name)
 
 
 def plot(panels: Sequence[str], results: Mapping[str, Sequence[Figures]]) -> str:
