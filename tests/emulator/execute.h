@@ -68,6 +68,7 @@ typedef struct {
     emu_order order;        /* of blocks, and of the warps in each */
     uint64_t seed;
     bool check_global_races; /* slower; races on shared memory are always checked */
+    bool count_traffic;      /* slower too */
     emu_find_region_fn *find_region;
     void *context;
 } emu_launch;
@@ -96,6 +97,8 @@ typedef struct {
 typedef struct {
     uint64_t blocks, threads;
     uint64_t global_bytes_read, global_bytes_written; /* as threads ask for them: no caches */
+    uint64_t sector_bytes;  /* the whole sectors that each read of a warp touches */
+    uint64_t fetched_bytes; /* of those, the ones that its block had not read lately */
 } emu_counters;
 
 /* Whether approximate instructions err as much as a card's may. Set it before any launch. */

@@ -60,10 +60,16 @@ class Counters:
     """Totals over all cards. Subtract two readings for the cost of what lay between them."""
 
     launches: int = 0
+    graph_launches: int = 0
+    submissions: int = 0
     synchronizations: int = 0
+    copies_to_device: int = 0
+    copies_to_host: int = 0
     bytes_to_device: int = 0
     bytes_to_host: int = 0
     device_bytes_read: int = 0
+    device_sector_bytes: int = 0
+    device_bytes_fetched: int = 0
 
     def __sub__(self, earlier: "Counters") -> "Counters":
         return Counters(*(getattr(self, f.name) - getattr(earlier, f.name) for f in fields(self)))

@@ -62,6 +62,10 @@ HOST_BUGS = {
     "gemm_writes_past_end": (CUBLAS_FAILED, "C: 512 bytes"),
     "gemm_on_other_stream": (WRONG, None),
     "workspace_forgotten": (CUBLAS_FAILED, "no workspace"),
+    "graph_never_launched": (WRONG, None),
+    "graph_with_stale_argument": (WRONG, None),
+    "wait_while_capturing": ("error 900", "being captured"),
+    "destroyed_graph": (INVALID, "graph was destroyed"),
 }
 BUGS = KERNEL_BUGS | HOST_BUGS
 CASES = [*BUGS, "overwritten_by_other_stream", "host_reads_card"]
@@ -125,6 +129,7 @@ def test_stream_orders_show_different_bugs(emulator):
 
     assert outcomes("missing_stream_wait", "eager") == ["right"]
     assert outcomes("overwritten_by_other_stream", "late") == ["right"]
+    assert outcomes("overwritten_by_other_stream", "copies") == [WRONG]
     for case in "missing_event_wait", "overwritten_by_other_stream":
         shuffled = outcomes(case, "shuffled", range(16))
         assert set(shuffled) == {"right", WRONG}

@@ -134,10 +134,26 @@ def test_counters_and_trace(emulator):
     gpu = emulator(trace=True)
     with Process(gpu) as ask:
         assert (ask("allocate", 16), ask("launch", 5), ask("show")) == ("0", "0", "0 5 6 7 8")
-        assert gpu.report().counters == Counters(launches=1, synchronizations=1, bytes_to_host=16)
+        assert gpu.report().counters == Counters(
+            launches=1, submissions=2, synchronizations=1, copies_to_host=1, bytes_to_host=16
+        )
     (launch,) = gpu.report().of_kind("launch")
     assert "count_up" in launch["kernel"]
     assert (launch["threads"], launch["bytes_written"]) == (4, 16)
+
+
+@pytest.mark.parametrize(
+    ("stride", "sectors"), [(0, 1), (1, 4), (2, 8), (8, 32), (100, 32)], ids=lambda n: str(n)
+)
+def test_reads_cost_whole_sectors_which_only_their_own_block_keeps(emulator, stride, sectors):
+    """Two blocks of two warps all read the same 32 floats, `stride` apart."""
+    gpu = emulator(traffic=True)
+    with Process(gpu) as ask:
+        assert (ask("allocate", 16000), ask("gather", stride), ask("show")[0]) == ("0", "0", "0")
+    counted = gpu.report().counters
+    assert counted.device_bytes_read == 4 * 32 * 4
+    assert counted.device_sector_bytes == 4 * sectors * 32
+    assert counted.device_bytes_fetched == 2 * sectors * 32
 
 
 def test_skipped_kernels_write_nothing(emulator):

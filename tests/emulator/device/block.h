@@ -89,7 +89,8 @@ typedef struct block_state {
 
     warp_state warps[MAX_WARPS];
     uint32_t warp_count, threads;
-    buffer registers, constants, shared, local;
+    buffer registers, constants, shared, local, cache;
+    uint64_t started; /* blocks, over all launches */
     size_t shared_bytes;
 
     span windows[EMU_WINDOWS], regions[KNOWN_REGIONS];
@@ -117,6 +118,9 @@ void emu_open_barrier(block_state *block);
 
 /* memory.c */
 void emu_map_windows(block_state *block);
+
+/* traffic.c */
+void emu_count_traffic(block_state *block, const uint64_t *address, uint32_t lanes);
 
 /* races.c. `unchanged` are the lanes that write what is already there. */
 void emu_races_start_launch(block_state *block);

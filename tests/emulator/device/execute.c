@@ -26,6 +26,7 @@ static void free_block(block_state *block)
     free(block->constants.bytes);
     free(block->shared.bytes);
     free(block->local.bytes);
+    free(block->cache.bytes);
     emu_races_free(&block->races);
     free(block);
 }
@@ -190,6 +191,7 @@ static void start_block(block_state *block, uint64_t number)
                                number / grid[0] / grid[1]};
     memset(block->shared.bytes, UNWRITTEN, block->shared_bytes);
     memset(block->local.bytes, UNWRITTEN, (size_t)block->program->local_bytes * block->threads);
+    block->started++;
     emu_races_start_block(block);
     for (uint32_t i = 0; i < block->warp_count; i++) {
         warp_state *warp = &block->warps[i];

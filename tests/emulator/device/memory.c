@@ -199,6 +199,8 @@ static void perform(warp_state *warp, span *in, const request *access, uint32_t 
         const uint64_t bytes = (uint64_t)__builtin_popcount(lanes) * access->size;
         if (access->kind != ACCESS_WRITE)
             block->counters->global_bytes_read += bytes;
+        if (access->kind != ACCESS_WRITE && block->launch->count_traffic)
+            emu_count_traffic(block, address, lanes);
         if (access->kind != ACCESS_READ) {
             block->counters->global_bytes_written += bytes;
             warp->wrote |= lanes;

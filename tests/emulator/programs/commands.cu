@@ -15,6 +15,12 @@ static __global__ void deep_stack(float *out, int at)
     out[0] = stack[at];
 }
 
+static __global__ void gather(float *in, unsigned stride)
+{
+    if (in[threadIdx.x % 32 * stride] == 1)
+        __trap();
+}
+
 static void *latest; /* allocation */
 
 static cudaStream_t current_stream()
@@ -66,6 +72,8 @@ static int perform(const char *command, size_t number)
         return cudaMemsetAsync((char *)latest + sizeof(float), 0, number, current_stream());
     if (!strcmp(command, "launch"))
         count_up<<<1, COUNT, 0, current_stream()>>>((float *)latest, (float)number);
+    else if (!strcmp(command, "gather"))
+        gather<<<2, 64, 0, current_stream()>>>((float *)latest, (unsigned)number);
     else if (!strcmp(command, "recurse"))
         deep_stack<<<1, 1, 0, current_stream()>>>((float *)latest, (int)number);
     else

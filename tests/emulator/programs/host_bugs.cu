@@ -291,6 +291,57 @@ static bool workspace_forgotten(bool bug)
     return doubles_by_gemm(handle, stream, 1, COUNT);
 }
 
+template <typename Work> static cudaGraphExec_t graph_of(cudaStream_t stream, Work work)
+{
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    work();
+    must(cudaStreamEndCapture(stream, &graph));
+    must(cudaGraphInstantiate(&ready, graph, 0));
+    must(cudaGraphDestroy(graph));
+    return ready;
+}
+
+static bool graph_never_launched(bool bug)
+{
+    cudaStream_t stream = new_stream();
+    float *values = on_card<float>(COUNT), *staging = ramp();
+    cudaGraphExec_t graph = graph_of(stream, [&] { copy(values, staging, COUNT, stream); });
+    if (!bug)
+        must(cudaGraphLaunch(graph, stream));
+    return doubles(values, stream);
+}
+
+static bool graph_with_stale_argument(bool bug)
+{
+    cudaStream_t stream = new_stream();
+    float *out = on_card<float>(COUNT), *in = pinned<float>(COUNT);
+    cudaGraphExec_t graph = graph_of(stream, [&] { twice<<<1, COUNT, 0, stream>>>(out, in); });
+    must(cudaGraphLaunch(graph, stream));
+    must(cudaStreamSynchronize(stream));
+    in = bug ? ramp() : (float *)memcpy(in, ramp(), COUNT * sizeof(float));
+    must(cudaGraphLaunch(graph, stream));
+    return is_line(fetch(out, stream), 0, 2);
+}
+
+static bool wait_while_capturing(bool bug)
+{
+    cudaStream_t stream = new_stream();
+    graph_of(stream, [&] { must(bug ? cudaStreamSynchronize(stream) : cudaSuccess); });
+    return doubles(ramp(), stream);
+}
+
+static bool destroyed_graph(bool bug)
+{
+    cudaStream_t stream = new_stream();
+    float *values = on_card<float>(COUNT), *staging = ramp();
+    cudaGraphExec_t graph = graph_of(stream, [&] { copy(values, staging, COUNT, stream); });
+    must(bug ? cudaGraphExecDestroy(graph) : cudaGraphLaunch(graph, stream));
+    must(bug ? cudaGraphLaunch(graph, stream) : cudaGraphExecDestroy(graph));
+    return doubles(values, stream);
+}
+
 int main(int argc, char **argv)
 {
     return run_case(
@@ -325,6 +376,10 @@ int main(int argc, char **argv)
             {"gemm_writes_past_end", gemm_writes_past_end},
             {"gemm_on_other_stream", gemm_on_other_stream},
             {"workspace_forgotten", workspace_forgotten},
+            {"graph_never_launched", graph_never_launched},
+            {"graph_with_stale_argument", graph_with_stale_argument},
+            {"wait_while_capturing", wait_while_capturing},
+            {"destroyed_graph", destroyed_graph},
         },
         argc, argv);
 }

@@ -41,6 +41,8 @@ cudaError_t emu_enter(const char *call, emu_need need)
     const cudaError_t status = emu_driver_status();
     if (status || need == EMU_NEEDS_DRIVER)
         return status;
+    if (need == EMU_NEEDS_CONTEXT && emu_outside_capture())
+        return cudaErrorStreamCaptureUnsupported;
     return emu_open_context(emu_current_card()) ?: emu_current_card()->sticky;
 }
 

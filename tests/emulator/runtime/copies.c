@@ -11,6 +11,7 @@ typedef struct {
     void *to;
     const void *from;
     size_t size;
+    enum cudaMemcpyKind kind;
 } copy_work;
 
 typedef struct {
@@ -25,7 +26,20 @@ static void run_copy(emu_work *work, emu_card *card)
 {
     (void)card;
     const copy_work *copy = (const copy_work *)work;
-    memcpy(copy->to, copy->from, copy->size);
+    if (!emu_settings.skip_kernels || copy->size <= LONGEST_UNSKIPPED)
+        memcpy(copy->to, copy->from, copy->size);
+}
+
+static void count_copy(emu_work *work)
+{
+    const copy_work *copy = (const copy_work *)work;
+    if (copy->kind == cudaMemcpyHostToDevice) {
+        emu_totals.copies_to_device++;
+        emu_totals.bytes_to_device += copy->size;
+    } else if (copy->kind == cudaMemcpyDeviceToHost) {
+        emu_totals.copies_to_host++;
+        emu_totals.bytes_to_host += copy->size;
+    }
 }
 
 static void run_fill(emu_work *work, emu_card *card)
@@ -67,14 +81,12 @@ static cudaError_t queue_copy(uint64_t to, uint64_t from, size_t size, enum cuda
     if (to < from + size && from < to + size)
         return emu_refuse(cudaErrorInvalidValue, "the source and the destination overlap");
 
-    if (actual == cudaMemcpyHostToDevice)
-        emu_totals.bytes_to_device += size;
-    if (actual == cudaMemcpyDeviceToHost)
-        emu_totals.bytes_to_host += size;
-    if (emu_settings.skip_kernels && size > LONGEST_UNSKIPPED)
-        return cudaSuccess;
     copy_work *copy = emu_new(sizeof(*copy));
-    *copy = (copy_work){{.run = run_copy}, emu_bytes(target, to), emu_bytes(source, from), size};
+    *copy = (copy_work){{.run = run_copy, count_copy, .size = sizeof(*copy)},
+                        emu_bytes(target, to),
+                        emu_bytes(source, from),
+                        size,
+                        actual};
     emu_queue(stream, &copy->work);
     return cudaSuccess;
 }
@@ -82,7 +94,7 @@ static cudaError_t queue_copy(uint64_t to, uint64_t from, size_t size, enum cuda
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind,
                             cudaStream_t stream)
 {
-    return EMU_CALL(EMU_NEEDS_CONTEXT,
+    return EMU_CALL(EMU_MAY_BE_CAPTURED,
                     emu_check_stream(stream)
                         ?: queue_copy((uintptr_t)to, (uintptr_t)from, size, kind, stream));
 }
@@ -95,13 +107,13 @@ static cudaError_t queue_fill(uint64_t to, int value, size_t size, cudaStream_t 
     if (!block)
         return cudaErrorInvalidValue;
     fill_work *fill = emu_new(sizeof(*fill));
-    *fill = (fill_work){{.run = run_fill}, block, to, value, size};
+    *fill = (fill_work){{.run = run_fill, .size = sizeof(*fill)}, block, to, value, size};
     emu_queue(stream, &fill->work);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream)
 {
-    return EMU_CALL(EMU_NEEDS_CONTEXT,
+    return EMU_CALL(EMU_MAY_BE_CAPTURED,
                     emu_check_stream(stream) ?: queue_fill((uintptr_t)to, value, size, stream));
 }

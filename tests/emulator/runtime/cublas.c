@@ -209,7 +209,10 @@ static void run_gemm(emu_work *work, emu_card *card)
         emu_watch(&queued->output);
     emu_multiply(gemm);
     emu_spoil_watched();
-    emu_totals.device_bytes_read += (gemm->m + gemm->n) * gemm->k * emu_element_bytes(gemm->a.type);
+    const size_t read = (gemm->m + gemm->n) * gemm->k * emu_element_bytes(gemm->a.type);
+    emu_totals.device_bytes_read += read;
+    emu_totals.device_sector_bytes += emu_settings.traffic ? read : 0;
+    emu_totals.device_bytes_fetched += emu_settings.traffic ? read : 0;
 }
 
 static cublasStatus_t queue_gemm(cublasHandle_t handle, emu_gemm *gemm, const operand *a,

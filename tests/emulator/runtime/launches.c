@@ -273,13 +273,30 @@ static void run_launch(emu_work *work, emu_card *card)
                   explain ? emu_why_unreachable(card, queued->refused, 1) : "");
     }
     emu_spoil_watched();
+    emu_delay_if_slow(name);
+    emu_totals.device_sector_bytes += counters.sector_bytes;
+    emu_totals.device_bytes_fetched += counters.fetched_bytes;
     emu_totals.device_bytes_read += counters.global_bytes_read;
     if (emu_settings.trace)
         emu_report("launch",
                    "\"card\":%d,\"kernel\":\"%.2000s\",\"blocks\":%zu,\"threads\":%zu,"
-                   "\"bytes_read\":%zu,\"bytes_written\":%zu",
+                   "\"bytes_read\":%zu,\"bytes_written\":%zu,\"bytes_fetched\":%zu",
                    card->index, name, (size_t)counters.blocks, (size_t)counters.threads,
-                   (size_t)counters.global_bytes_read, (size_t)counters.global_bytes_written);
+                   (size_t)counters.global_bytes_read, (size_t)counters.global_bytes_written,
+                   (size_t)counters.fetched_bytes);
+}
+
+static void count_launch(emu_work *work)
+{
+    launch_work *queued = (launch_work *)work;
+    queued->launch.parameters = queued->parameters;
+    queued->launch.context = queued;
+    queued->launch.seed = emu_random();
+    work->is_kernel = true;
+    emu_totals.launches++;
+    queued->doomed = emu_launch_is_doomed();
+    queued->wrong = emu_kernel_is_wrong(queued->launch.kernel->name) ||
+                    (work->replayed && emu_kernel_is_wrong("cudaGraphLaunch"));
 }
 
 static cudaError_t launch(cudaKernel_t kernel, const configuration *given, void **arguments)
@@ -298,18 +315,14 @@ static cudaError_t launch(cudaKernel_t kernel, const configuration *given, void 
         .grid = {given->grid.x, given->grid.y, given->grid.z},
         .block = {given->block.x, given->block.y, given->block.z},
         .dynamic_shared_bytes = given->shared,
-        .parameters = queued->parameters,
         .order = emu_settings.order,
-        .seed = emu_random(),
         .check_global_races = emu_settings.races,
+        .count_traffic = emu_settings.traffic,
         .find_region = find_region,
-        .context = queued,
     };
-    emu_totals.launches++;
-    queued->work.run = run_launch;
+    queued->work = (emu_work){
+        .run = run_launch, count_launch, .size = sizeof(*queued) + code->parameter_bytes};
     queued->card = emu_current_card();
-    queued->doomed = emu_launch_is_doomed();
-    queued->wrong = emu_kernel_is_wrong(code->name);
     emu_queue(given->stream, &queued->work);
     return cudaSuccess;
 }
@@ -318,5 +331,12 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void 
                                size_t shared, cudaStream_t stream)
 {
     const configuration given = {grid, block, shared, stream};
-    return emu_leave(emu_enter("a launch", EMU_NEEDS_CONTEXT) ?: launch(kernel, &given, arguments));
+    return emu_leave(emu_enter("a launch", EMU_MAY_BE_CAPTURED)
+                         ?: launch(kernel, &given, arguments));
+}
+
+cudaError_t cudaLaunchKernel(const void *entry, dim3 grid, dim3 block, void **arguments,
+                             size_t shared, cudaStream_t stream)
+{
+    return __cudaLaunchKernel(kernel_at(entry), grid, block, arguments, shared, stream);
 }

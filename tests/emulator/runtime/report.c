@@ -31,11 +31,16 @@ void emu_report(const char *event, const char *members, ...)
 
 void emu_report_totals(void)
 {
-    emu_report("counters",
-               "\"launches\":%zu,\"synchronizations\":%zu,\"bytes_to_device\":%zu,"
-               "\"bytes_to_host\":%zu,\"device_bytes_read\":%zu",
-               emu_totals.launches, emu_totals.synchronizations, emu_totals.bytes_to_device,
-               emu_totals.bytes_to_host, emu_totals.device_bytes_read);
+    const emu_totals_type *all = &emu_totals;
+    emu_report(
+        "counters",
+        "\"launches\":%zu,\"graph_launches\":%zu,\"submissions\":%zu,\"synchronizations\":%zu,"
+        "\"copies_to_device\":%zu,\"copies_to_host\":%zu,\"bytes_to_device\":%zu,"
+        "\"bytes_to_host\":%zu,\"device_bytes_read\":%zu,\"device_sector_bytes\":%zu,"
+        "\"device_bytes_fetched\":%zu",
+        all->launches, all->graph_launches, all->submissions, all->synchronizations,
+        all->copies_to_device, all->copies_to_host, all->bytes_to_device, all->bytes_to_host,
+        all->device_bytes_read, all->device_sector_bytes, all->device_bytes_fetched);
 }
 
 void emu_report_violation(const char *message)

@@ -7,7 +7,9 @@
 #define EMU_PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
 
 typedef struct {
-    size_t launches, synchronizations, bytes_to_device, bytes_to_host, device_bytes_read;
+    size_t launches, graph_launches, submissions, synchronizations;
+    size_t copies_to_device, copies_to_host, bytes_to_device, bytes_to_host;
+    size_t device_bytes_read, device_sector_bytes, device_bytes_fetched;
 } emu_totals_type;
 
 extern emu_totals_type emu_totals;

@@ -46,7 +46,8 @@ cudaError_t emu_open_context(emu_card *card);
 typedef enum {
     EMU_NEEDS_NOTHING,
     EMU_NEEDS_DRIVER,
-    EMU_NEEDS_CONTEXT, /* a sound one, on the current card */
+    EMU_MAY_BE_CAPTURED, /* a sound context, on the current card */
+    EMU_NEEDS_CONTEXT,   /* the same, and no capture under way */
 } emu_need;
 
 /* Takes the lock whatever it returns. */
@@ -99,6 +100,11 @@ static inline void *emu_bytes(const emu_block *block, uint64_t address)
 typedef struct emu_work {
     struct emu_work *next;
     void (*run)(struct emu_work *work, emu_card *card);
+    /* These three are for work that a graph can hold. The first is called at each queueing. */
+    void (*count)(struct emu_work *work);
+    size_t size;
+    bool replayed;
+    bool is_kernel;
     struct CUstream_st *awaited; /* it starts once this has done `awaited_count` pieces of work */
     uint64_t awaited_count;
 } emu_work;
@@ -109,12 +115,19 @@ void emu_queue(cudaStream_t stream, emu_work *work);
 /* Runs all that is queued on `card`, or on every card for NULL. */
 void emu_drain(const emu_card *card);
 
+/* graphs.c */
+
+/* Takes the work if the stream is being captured. */
+bool emu_capture(cudaStream_t stream, emu_work *work);
+cudaError_t emu_outside_capture(void);
+
 /* sabotage.c */
 
 /* Whether the launch that is being queued is the one chosen to fail. */
 bool emu_launch_is_doomed(void);
 void emu_fail_launch(emu_card *card, const char *kernel);
 bool emu_kernel_is_wrong(const char *name);
+void emu_delay_if_slow(const char *name);
 /* Between these two, a wrong kernel runs: whatever it changed in the regions is then spoilt. */
 void emu_watch(const emu_region *region);
 void emu_spoil_watched(void);

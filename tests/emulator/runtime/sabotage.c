@@ -1,9 +1,12 @@
-/* Faults injected into launches: a sticky error, a hang, and a kernel that is silently wrong. */
+/* Faults injected into launches: a sticky error, a hang, and a kernel that is slow or silently
+ * wrong. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "tests/emulator/runtime/runtime.h"
+
+#define SLOW_MICROSECONDS 20000
 
 typedef struct snapshot {
     struct snapshot *next;
@@ -33,6 +36,12 @@ void emu_fail_launch(emu_card *card, const char *kernel)
 bool emu_kernel_is_wrong(const char *name)
 {
     return emu_settings.wrong_kernel && strstr(name, emu_settings.wrong_kernel);
+}
+
+void emu_delay_if_slow(const char *name)
+{
+    if (emu_settings.slow_kernel && strstr(name, emu_settings.slow_kernel))
+        usleep(SLOW_MICROSECONDS);
 }
 
 void emu_watch(const emu_region *region)

@@ -38,7 +38,7 @@ static const struct {
     size_t *number;
     const char **text;
     int *index;
-    const char *choices[3];
+    const char *choices[4];
 } words[] = {
     {"context", .number = &emu_settings.context_bytes},
     {"cublas", .number = &emu_settings.cublas_bytes},
@@ -52,7 +52,8 @@ static const struct {
     {"hang_file", .text = &emu_settings.hang_file},
     {"busy_file", .text = &emu_settings.busy_file},
     {"wrong_kernel", .text = &emu_settings.wrong_kernel},
-    {"streams", .index = &emu_settings.streams, .choices = {"late", "eager", "shuffled"}},
+    {"slow_kernel", .text = &emu_settings.slow_kernel},
+    {"streams", .index = &emu_settings.streams, .choices = {"late", "eager", "shuffled", "copies"}},
     {"order", .index = &emu_settings.order, .choices = {"forward", "reverse", "shuffled"}},
     {"code", .index = &emu_settings.no_code, .choices = {"any", "none"}},
     {"kernels", .index = &emu_settings.skip_kernels, .choices = {"run", "skip"}},
@@ -60,6 +61,7 @@ static const struct {
     {"races", .index = &emu_settings.races, .choices = {"off", "on"}},
     {"shared", .index = &emu_settings.shared, .choices = {"off", "on"}},
     {"display", .index = &emu_settings.display, .choices = {"off", "on"}},
+    {"traffic", .index = &emu_settings.traffic, .choices = {"off", "on"}},
     {"trace", .index = &emu_settings.trace, .choices = {"off", "on"}},
 };
 

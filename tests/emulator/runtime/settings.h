@@ -30,6 +30,7 @@ enum {
     EMU_STREAMS_LATE,
     EMU_STREAMS_EAGER,
     EMU_STREAMS_SHUFFLED,
+    EMU_STREAMS_COPIES,
 };
 
 typedef struct {
@@ -38,8 +39,8 @@ typedef struct {
     size_t context_bytes, cublas_bytes;
     size_t driver, seed, fail_pinning, fail_allocation, fail_launch;
     int streams, order; /* EMU_STREAMS_*, and an emu_order */
-    int no_code, races, skip_kernels, shared, trace, display, rough;
-    const char *report, *fail_file, *hang_file, *busy_file, *wrong_kernel;
+    int no_code, races, skip_kernels, shared, trace, display, rough, traffic;
+    const char *report, *fail_file, *hang_file, *busy_file, *wrong_kernel, *slow_kernel;
 } emu_settings_type;
 
 extern emu_settings_type emu_settings;

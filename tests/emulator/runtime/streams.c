@@ -9,7 +9,7 @@
 struct CUstream_st {
     struct CUstream_st *next;
     emu_card *card;
-    bool destroyed;
+    bool destroyed, computes;
     emu_work *first, *last;
     uint64_t queued, done;
 };
@@ -63,10 +63,18 @@ static void run_until(cudaStream_t stream, uint64_t count)
 
 void emu_queue(cudaStream_t stream, emu_work *work)
 {
+    if (emu_capture(stream, work))
+        return;
+    if (work->count)
+        work->count(work);
+    emu_totals.submissions += work->run && !work->replayed;
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     stream->queued++;
-    run_until(stream, emu_settings.streams == EMU_STREAMS_EAGER ? stream->queued : 0);
+    stream->computes |= work->is_kernel;
+    const bool eager = emu_settings.streams == EMU_STREAMS_EAGER ||
+                       (emu_settings.streams == EMU_STREAMS_COPIES && !stream->computes);
+    run_until(stream, eager ? stream->queued : 0);
 }
 
 void emu_drain(const emu_card *card)
