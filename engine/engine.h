@@ -141,6 +141,7 @@ void moe_log_miss(const moe_client *client); /* if it was one */
 void moe_publish_plan(moe_engine *engine);
 void moe_publish_pages(moe_engine *engine, int held);
 void moe_publish_cache(moe_engine *engine, const moe_cache *cache);
+void moe_publish_experts(moe_engine *engine, moe_expert_counts counts);
 void moe_publish_work(moe_engine *engine, moe_work work);
 
 /* engine.c. These two call the host, so the lock must not be held. */

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "engine/check/self_test.h"
+#include "engine/check/tuning.h"
 #include "engine/engine.h"
 #include "engine/plan/report.h"
 #include "engine/populate.h"
@@ -25,7 +26,9 @@ typedef struct loader {
     moe_gpus gpus;
     uint64_t loaded, total, unreleased;
     bool file_failed;
-    int tries; /* that found a card's memory taken */
+    int tested; /* the card that is being tested, among the engine's */
+    int timed;  /* how many could be */
+    int tries;  /* that found a card's memory taken */
 } loader;
 
 static void log_line(void *engine, moe_log_level level, const char *line)
@@ -124,19 +127,34 @@ static bool wait_for_memory(loader *l, moe_error *err)
     return check_wanted(l, err) == 0;
 }
 
-static int test_card(loader *l, const moe_lease *lease, moe_error *err)
+static void on_dropped(void *context, moe_variant variant, const char *why)
 {
+    const loader *l = context;
+    const moe_lease *lease = &l->plan->leases[l->tested];
+    moe_log(l->engine, MOE_LOG_WARN, "GPU %d (%s) uses its plain kernels in place of %s, since %s",
+            lease->number, lease->card->name, moe_variant_name(variant), why);
+}
+
+static int test_card(loader *l, moe_error *err)
+{
+    const moe_lease *lease = &l->plan->leases[l->tested];
     const moe_capacity *capacity = &l->plan->capacity;
-    const moe_self_test_options options = {.library = l->gpus.library,
-                                           .gpu = {.uuid = lease->card->uuid},
-                                           .weights = l->model->plan.weights,
-                                           .key_type = capacity->key_type,
-                                           .value_type = capacity->value_type,
-                                           .batch = capacity->tokens};
+    moe_self_test_options options = {.library = l->gpus.library,
+                                     .gpu = {.uuid = lease->card->uuid},
+                                     .weights = l->model->plan.weights,
+                                     .key_type = capacity->key_type,
+                                     .value_type = capacity->value_type,
+                                     .batch = capacity->tokens,
+                                     .dropped = on_dropped,
+                                     .context = l};
+    const bool large = moe_holding_total(&l->plan->footprint.gpus[l->tested]) >= MOE_TUNING_BYTES;
+    const int head_size = options.weights->shape.head_size;
+    bool timed;
     int result;
-    do
+    do {
+        timed = large && moe_tune(options.library, &options.gpu, head_size, options.key_type);
         result = moe_self_test(&options, err);
-    while (result == MOE_SELF_TEST_NO_ROOM && wait_for_memory(l, err));
+    } while (result == MOE_SELF_TEST_NO_ROOM && wait_for_memory(l, err));
 
     if (result < 0) {
         l->engine->lost = result == MOE_SELF_TEST_NO_ROOM || result == MOE_SELF_TEST_LOST;
@@ -144,6 +162,14 @@ static int test_card(loader *l, const moe_lease *lease, moe_error *err)
     }
     moe_log(l->engine, MOE_LOG_NOTICE, "GPU %d (%s) passed the self-test", lease->number,
             lease->card->name);
+    if (timed)
+        moe_log(l->engine, MOE_LOG_NOTICE, "GPU %d is fastest with %s", lease->number,
+                moe_describe_variants(&options.gpu.variants).text);
+    else if (large)
+        moe_log(l->engine, MOE_LOG_NOTICE, "GPU %d is too busy to be timed, so its kind decides",
+                lease->number);
+    l->timed += timed;
+    l->gpus.variants[l->tested] = options.gpu.variants;
     return 0;
 }
 
@@ -157,7 +183,8 @@ static int prepare_cards(loader *l, moe_error *err)
         const moe_holding *held = &l->plan->footprint.gpus[i];
         l->total += held->dense + held->experts;
         l->gpus.uuids[i] = l->plan->leases[i].card->uuid;
-        if (check_wanted(l, err) < 0 || test_card(l, &l->plan->leases[i], err) < 0)
+        l->tested = i;
+        if (check_wanted(l, err) < 0 || test_card(l, err) < 0)
             return -1;
     }
     return 0;
@@ -177,6 +204,45 @@ static moe_forward *open_on_cards(loader *l, moe_error *err)
     release(l);
     l->engine->lost = !forward && !l->file_failed;
     return forward;
+}
+
+static void log_offload(const loader *l, const moe_forward *forward, int gpu)
+{
+    moe_offload_figures has;
+    const int number = l->plan->leases[gpu].number;
+    if (!moe_forward_describe_offload(forward, gpu, &has))
+        return;
+    if (has.slots)
+        moe_log(l->engine, MOE_LOG_NOTICE,
+                "GPU %d caches up to %d of %d experts, and %d once the context is full", number,
+                has.slots, has.experts, has.slots - has.slots_in_pages);
+    if (has.switch_point)
+        moe_log(l->engine, MOE_LOG_NOTICE,
+                "GPU %d streams experts for steps of %d tokens or more: %s %.1f GB/s into staging, "
+                "%.1f over the bus, and %.0f G multiplications a second on the CPU against %.0f",
+                number, has.switch_point,
+                l->timed == l->plan->capacity.placement.gpu_count ? "measured" : "assuming",
+                has.rates.staged * 1e-9, has.rates.sent * 1e-9, has.rates.cpu_multiplies * 1e-9,
+                has.rates.gpu_multiplies * 1e-9);
+}
+
+static bool is_stopping(void *engine)
+{
+    return ((moe_engine *)engine)->stopping;
+}
+
+static int prepare_offload(const loader *l, moe_forward *forward, moe_error *err)
+{
+    const int gpus = l->plan->capacity.placement.gpu_count;
+    moe_forward_watch(forward, is_stopping, l->engine);
+    if ((l->timed == gpus && moe_forward_measure_rates(forward, err)) ||
+        moe_forward_fill_cache(forward, err)) {
+        l->engine->lost = moe_forward_is_lost(forward);
+        return -1;
+    }
+    for (int i = 0; i < gpus; i++)
+        log_offload(l, forward, i);
+    return 0;
 }
 
 moe_forward *moe_load(moe_engine *engine, moe_error *err)
@@ -201,12 +267,13 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err)
         l.plan->capacity.placement.gpu_count
             ? open_on_cards(&l, err)
             : moe_forward_new(model->plan.weights, &l.plan->capacity, &l.gpus, err);
-    for (int i = 0; forward && i < model->residence.count; i++)
-        if (read_in(&l, ranges[i], true, err) < 0) {
-            moe_forward_free(forward);
-            return NULL;
-        }
-    if (forward)
-        advance(&l, l.total);
+    int status = forward ? 0 : -1;
+    for (int i = 0; !status && i < model->residence.count; i++)
+        status = read_in(&l, ranges[i], true, err);
+    if (status || prepare_offload(&l, forward, err)) {
+        moe_forward_free(forward);
+        return NULL;
+    }
+    advance(&l, l.total);
     return forward;
 }

@@ -387,6 +387,14 @@ typedef enum {
     MOE_DRAFT_SOURCES,
 } moe_draft_source;
 
+/* Where an expert that is kept in RAM was computed for a token. */
+typedef enum {
+    MOE_FROM_CACHE,
+    MOE_STREAMED,
+    MOE_ON_CPU,
+    MOE_EXPERT_PLACES,
+} moe_expert_place;
+
 /* They only grow: any number of engines may add to the same ones. */
 typedef struct moe_totals {
     moe_counter steps;
@@ -397,6 +405,8 @@ typedef struct moe_totals {
     moe_counter cache_evictions;       /* saved states dropped for lack of room */
     moe_counter cache_written;         /* bytes sent to `cache_path` */
     moe_counter drafted[MOE_DRAFT_SOURCES], accepted[MOE_DRAFT_SOURCES];
+    moe_counter expert_choices[MOE_EXPERT_PLACES];
+    moe_counter expert_swaps, experts_streamed; /* experts that crossed the bus */
 } moe_totals;
 
 /* What the plan gives one engine, in bytes. */

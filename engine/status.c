@@ -56,6 +56,15 @@ void moe_publish_cache(moe_engine *engine, const moe_cache *cache)
     engine->counted = now;
 }
 
+void moe_publish_experts(moe_engine *engine, moe_expert_counts counts)
+{
+    moe_totals *totals = engine->host.totals;
+    for (int place = 0; place < MOE_EXPERT_PLACES; place++)
+        totals->expert_choices[place] += counts.choices[place];
+    totals->expert_swaps += counts.swaps;
+    totals->experts_streamed += counts.streamed;
+}
+
 void moe_publish_work(moe_engine *engine, moe_work work)
 {
     moe_totals *totals = engine->host.totals;

@@ -142,7 +142,8 @@ static bool step_unwanted(void *argument)
 }
 
 /* Returns when the engine stops, or with an error. */
-static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
+static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_forward *forward,
+                     moe_error *err)
 {
     moe_cache *cache = moe_scheduler_cache(scheduler);
 
@@ -153,6 +154,7 @@ static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_error *er
             return;
         const int worked = moe_scheduler_step(scheduler, err);
         moe_publish_work(engine, moe_scheduler_work(scheduler));
+        moe_publish_experts(engine, moe_forward_take_counts(forward));
         if (worked < 0 && (err->kind != MOE_E_UNAVAILABLE || engine->stopping))
             return;
         if (cache && engine->spilling)
@@ -204,7 +206,7 @@ void *moe_run_steps(void *argument)
         engine->host.status->state = MOE_STATE_READY;
         moe_notify_host(engine);
         moe_forward_watch(forward, step_unwanted, engine);
-        generate(engine, scheduler, &err);
+        generate(engine, scheduler, forward, &err);
         engine->lost = moe_forward_is_lost(forward);
         if (engine->stopping && moe_model_check(model, &(moe_error){0}) == 0)
             moe_save_prompts(engine, moe_scheduler_cache(scheduler));

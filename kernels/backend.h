@@ -1,10 +1,10 @@
 /*
  * The operations that the forward pass asks of a device.
  *
- * An operation may return before it has run; those of one device run in order, and `wait`
- * returns when all are done. Descriptors (the structs below, and arrays of matrices) are host
- * memory and are read during the call. Every other pointer is the device's memory. What changes
- * from step to step, other than counts, lives in that memory, so a step can be recorded and
+ * An operation may return before it has run; those of one lane run in order, and `wait`
+ * returns when the main lane's are done. Descriptors (the structs below, and arrays of matrices)
+ * are host memory and are read during the call. Every other pointer is the device's memory. What
+ * changes from step to step, other than counts, lives in that memory, so a step can be recorded and
  * replayed. Activations are dense rows of floats, one row a token.
  */
 #ifndef MOE_KERNELS_BACKEND_H
@@ -119,7 +119,10 @@ typedef struct moe_mlp {
     moe_matrix gate, up, down;
 } moe_mlp;
 
-/* A layer's routed experts. They are alike in shape, and on a GPU in type too. */
+/*
+ * A layer's routed experts. They are alike in shape, and on a GPU in type too. One whose matrices
+ * have no data is another device's.
+ */
 typedef struct moe_experts {
     int count;
     const moe_mlp *views; /* on the host */
@@ -130,6 +133,47 @@ typedef struct moe_choice {
     int32_t token, expert; /* a negative expert marks an entry that another device computes */
     float weight;
 } moe_choice;
+
+#define MOE_GROUP_CHOICES 64
+
+/* Up to MOE_GROUP_CHOICES sorted choices of one expert. */
+typedef struct moe_choice_group {
+    int32_t expert, first, count;
+} moe_choice_group;
+
+/* Each expert leaves at most one group unfilled. */
+static inline size_t moe_most_groups(size_t choices, size_t experts)
+{
+    return choices / MOE_GROUP_CHOICES + (choices < experts ? choices : experts);
+}
+
+/* A step's choices sorted by expert, and a consecutive part of them. */
+typedef struct moe_sorting {
+    int tokens, used;
+    const moe_choice *choices;      /* of which only tokens and weights are read */
+    const int32_t *sorted, *places; /* each sorted choice's index, and the inverse */
+    int first, count;
+    const moe_choice_group *groups; /* those of the part */
+    int group_count;
+    bool again; /* but for copies, the last operation was another part with the same input */
+} moe_sorting;
+
+/* sum = x + addend, which may be NULL; out = RMS norm of sum. All are different rows. */
+typedef struct moe_norm {
+    float *out, *sum;
+    const float *x, *addend, *gain;
+    float eps;
+} moe_norm;
+
+/* Lanes run side by side, except where one awaits a fence. Only `ferry` uses the last two. */
+typedef enum {
+    MOE_LANE_MAIN,
+    MOE_LANE_IN,
+    MOE_LANE_OUT,
+    MOE_LANES
+} moe_lane;
+
+#define MOE_FENCES 24
 
 /* The largest shapes that a device will meet, from which it sizes its workspace once. */
 typedef struct moe_limits {
@@ -173,9 +217,25 @@ typedef struct moe_backend {
 
     /* Returns NULL, or why the device has failed for good. Once it has, operations do nothing. */
     const char *(*wait)(moe_device *device);
-    /* wait_mark is `wait` for only the operations that came before the last `mark`. */
-    void (*mark)(moe_device *device);
-    const char *(*wait_mark)(moe_device *device);
+
+    /* `upload` on MOE_LANE_IN, or `download` on MOE_LANE_OUT. */
+    void (*ferry)(moe_device *device, moe_lane lane, void *to, const void *from, size_t size);
+    /* Moves a fence to the end of what the lane has been given. At first all are reached. */
+    void (*signal)(moe_device *device, moe_lane lane, int fence);
+    void (*await)(moe_device *device, moe_lane lane, int fence);
+    /* 1 or 0, or -1 once the device has failed. */
+    int (*reached)(moe_device *device, int fence, bool wait);
+
+    /*
+     * While gathering, the main lane's operations may be held back until anything signals, waits
+     * or asks, and are replayed as one if just the same have come before. Each call starts them.
+     */
+    void (*gather)(moe_device *device, bool gathering);
+    /*
+     * Later operations have at most so many tokens. Returns the scratch area, of which they use
+     * only the moe_gpu_scratch() of such limits. NULL on the CPU.
+     */
+    void *(*confine)(moe_device *device, int tokens);
 
     /* out[i] = row ids[i] of the table */
     void (*lookup)(moe_device *device, float *out, const moe_matrix *table, const int32_t *ids,
@@ -197,12 +257,25 @@ typedef struct moe_backend {
     /* sum[token] += weight * expert(in[token]); `choices` has `used` a token, token by token */
     void (*experts)(moe_device *device, float *sum, const moe_experts *experts,
                     const moe_choice *choices, int used, const float *in, int tokens);
+    /* The same for a part of the choices, whose groups name experts of `experts`. */
+    void (*sorted_experts)(moe_device *device, float *sum, const moe_experts *experts,
+                           const moe_sorting *part, const float *in);
     /* out[token][sieve->lots] */
     void (*sift)(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
                  int tokens);
     /* NULL on a device whose logits the host reads in place. */
     void (*shortlist)(moe_device *device, moe_shortlist *out, const moe_selection *selection,
                       const float *logits);
+
+    /*
+     * Two operations on one token, in fewer launches: add_norm and project; mlp and experts. They
+     * return false, having done nothing, where that does not suit. NULL on the CPU.
+     */
+    bool (*norm_project)(moe_device *device, const moe_norm *norm, const moe_product *products,
+                         int count);
+    bool (*mlp_experts)(moe_device *device, float *sum, const moe_mlp *mlp, const float *gate,
+                        const moe_experts *experts, const moe_choice *choices, int used,
+                        const float *in);
 } moe_backend;
 
 struct moe_device {

@@ -23,7 +23,19 @@ const moe_gpu_library *moe_gpu_load(const char *path, moe_gpu_error *err)
     return NULL;
 }
 
+const char *moe_variant_name(moe_variant variant)
+{
+    static const char *const names[] = {"int8-tensor-cores", "f16-tensor-cores",
+                                        "tensor-core-attention", "fusion", "graphs"};
+    return names[__builtin_ctz(variant)];
+}
+
+size_t moe_gpu_scratch(const moe_limits *limits)
+{
+    return moe_grains(moe_cuda_scratch_bytes(limits));
+}
+
 size_t moe_gpu_workspace(const moe_limits *limits)
 {
-    return moe_grains(moe_cuda_scratch_bytes(limits)) + moe_grains(MOE_CUBLAS_BYTES);
+    return moe_gpu_scratch(limits) + moe_grains(MOE_CUBLAS_BYTES);
 }

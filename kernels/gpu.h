@@ -8,7 +8,7 @@
 #include "kernels/backend.h"
 
 /* Changes with any type or table that crosses the seam. */
-#define MOE_GPU_VERSION 3
+#define MOE_GPU_VERSION 4
 
 #define MOE_GPU_LIBRARY "libmoe_cuda.so"
 #define MOE_MAX_GPUS 16
@@ -18,7 +18,7 @@
 /* What an empty CUDA context takes for each thread that a card can hold, and at least in all. */
 #define MOE_GPU_THREAD_BYTES ((size_t)2 << 10)
 #define MOE_GPU_CONTEXT_BYTES ((size_t)128 << 20)
-/* What opening a device adds outside its arena: our kernels, and those that cuBLAS loads. */
+/* What a device adds outside its arena: our kernels, those that cuBLAS loads, and graphs. */
 #define MOE_GPU_CODE_BYTES ((size_t)128 << 20)
 /* Pinned RAM that an open device holds for `place`, `write` and `read`. */
 #define MOE_GPU_STAGING_BYTES ((size_t)8 << 20)
@@ -41,6 +41,30 @@ static inline size_t moe_gpu_context_bytes(const moe_gpu_info *card)
     return bytes > MOE_GPU_CONTEXT_BYTES ? bytes : MOE_GPU_CONTEXT_BYTES;
 }
 
+/* Fast ways of working, each of which has a plain one behind it. */
+typedef enum {
+    MOE_BYTE_TENSORS = 1, /* quantized products on tensor cores */
+    MOE_HALF_TENSORS = 2, /* 16-bit products by cuBLAS */
+    MOE_TENSOR_ATTENTION = 4,
+    MOE_FUSION = 8,
+    MOE_GRAPHS = 16,
+} moe_variant;
+
+#define MOE_TENSOR_VARIANTS (MOE_BYTE_TENSORS | MOE_HALF_TENSORS | MOE_TENSOR_ATTENTION)
+#define MOE_ALL_VARIANTS (MOE_TENSOR_VARIANTS | MOE_FUSION | MOE_GRAPHS)
+
+#define MOE_EACH_VARIANT(variant) \
+    for (moe_variant variant = 1; (variant)&MOE_ALL_VARIANTS; (variant) *= 2)
+
+const char *moe_variant_name(moe_variant variant);
+
+/* What is left at 0 is guessed from the card's kind. */
+typedef struct moe_variants {
+    unsigned with, without; /* of moe_variant; the second wins */
+    int matvec_tokens;      /* the most for which a product goes row by row */
+    int expanded_tokens;    /* the least for which quantized weights are expanded to 16 bits */
+} moe_variants;
+
 typedef struct moe_gpu_options {
     const char *uuid;
     /*
@@ -48,7 +72,7 @@ typedef struct moe_gpu_options {
      * 0 each is taken on its own, which wastes memory but shows a memory checker their bounds.
      */
     size_t arena;
-    bool no_tensor_cores; /* run as a card without them does */
+    moe_variants variants;
 } moe_gpu_options;
 
 typedef struct moe_gpu_error {
@@ -68,7 +92,8 @@ typedef struct moe_gpu_library {
 /* The library stays loaded for good. */
 const moe_gpu_library *moe_gpu_load(const char *path, moe_gpu_error *err);
 
-/* Bytes of its arena that a device takes for itself. */
+/* Bytes of its arena that a device takes for itself, and its scratch area among them. */
 size_t moe_gpu_workspace(const moe_limits *limits);
+size_t moe_gpu_scratch(const moe_limits *limits);
 
 #endif

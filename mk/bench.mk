@@ -4,7 +4,7 @@
 # The recipe reads the value from the environment, where no character needs quoting.
 bench_option = $(if $(filter undefined,$(origin $(1))),,--$(2)="$$$(1)")
 
-.PHONY: bench bench-grammar
+.PHONY: bench bench-grammar bench-gpu-counts
 
 bench: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent module
@@ -24,3 +24,10 @@ bench-grammar: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/tests/probes/grammar
 	@MOE_BUILD="$(BUILD)" "$(VENV)/bin/python" -m tools.bench.grammar \
 		$(call bench_option,TOKENIZER,tokenizer)
+
+# `make bench-gpu-counts`: what the emulator counts in steps of the 35B's layers.
+bench-gpu-counts: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent emulated $(BUILD)/tests/probes/counts
+	@MOE_BUILD="$(BUILD)" "$(VENV)/bin/python" -m tests.offload.counts \
+		$(call bench_option,LAYERS,layers) $(call bench_option,CONTEXT,context) \
+		$(call bench_option,PROMPT,prompt) $(call bench_option,CARD,card)

@@ -110,6 +110,19 @@ static const ngx_http_moe_metric_t ngx_http_moe_counters[] = {
       "Saved states that were dropped for lack of room." },
     { "cache_written_bytes_total", NGX_HTTP_MOE_TALLY(engines.cache_written),
       "Bytes of saved prompts that were written to the disk." },
+    { "expert_cache_hits_total",
+      NGX_HTTP_MOE_TALLY(engines.expert_choices[MOE_FROM_CACHE]),
+      "Choices of an expert in RAM that a GPU's cache held." },
+    { "expert_cpu_misses_total",
+      NGX_HTTP_MOE_TALLY(engines.expert_choices[MOE_ON_CPU]),
+      "Such choices that the cache lacked, and the CPU computed." },
+    { "expert_streamed_misses_total",
+      NGX_HTTP_MOE_TALLY(engines.expert_choices[MOE_STREAMED]),
+      "Such choices that the cache lacked, and that were streamed." },
+    { "experts_swapped_total", NGX_HTTP_MOE_TALLY(engines.expert_swaps),
+      "Experts that crossed the bus to enter the cache." },
+    { "experts_streamed_total", NGX_HTTP_MOE_TALLY(engines.experts_streamed),
+      "Experts that crossed the bus for prompts." },
     { NULL, 0, NULL }
 };
 
@@ -159,6 +172,13 @@ static const ngx_http_moe_metric_t ngx_http_moe_key_gauges[] = {
 static const ngx_http_moe_metric_t ngx_http_moe_requests[] = {
     { "requests_total", NGX_HTTP_MOE_TALLY(requests),
       "Requests for a completion that have ended, by how they did." },
+    { NULL, 0, NULL }
+};
+
+
+static const ngx_http_moe_metric_t ngx_http_moe_hit_ratio[] = {
+    { "expert_cache_hit_ratio", NGX_HTTP_MOE_TALLY(engines.expert_choices),
+      "Hits as a share of hits and misses, since the start." },
     { NULL, 0, NULL }
 };
 
@@ -220,6 +240,24 @@ ngx_http_moe_print_seconds(FILE *out, const ngx_http_moe_metric_t *m,
 
     ngx_http_moe_print_series(out, m, "", model);
     fprintf(out, "} %.6f\n", (double) atomic_load(us) / 1e6);
+}
+
+
+static void
+ngx_http_moe_print_hit_ratio(FILE *out, const ngx_http_moe_metric_t *m,
+                             void *data)
+{
+    ngx_http_moe_subject_t *model = data;
+    moe_counter            *choices = ngx_http_moe_member(model->tally, m);
+
+    uint64_t hits, all;
+
+    hits = atomic_load(&choices[MOE_FROM_CACHE]);
+    all = hits + atomic_load(&choices[MOE_STREAMED])
+          + atomic_load(&choices[MOE_ON_CPU]);
+
+    ngx_http_moe_print_series(out, m, "", model);
+    fprintf(out, "} %.6f\n", all ? (double) hits / (double) all : 0);
 }
 
 
@@ -355,6 +393,8 @@ ngx_http_moe_print_metrics(FILE *out, ngx_array_t *models, ngx_array_t *keys)
                                 ngx_http_moe_print_outcomes);
     ngx_http_moe_print_families(out, ngx_http_moe_counters, "counter", models,
                                 ngx_http_moe_print_counter);
+    ngx_http_moe_print_families(out, ngx_http_moe_hit_ratio, "gauge", models,
+                                ngx_http_moe_print_hit_ratio);
     ngx_http_moe_print_families(out, ngx_http_moe_drafts, "counter", models,
                                 ngx_http_moe_print_sources);
     ngx_http_moe_print_families(out, ngx_http_moe_microseconds, "counter",

@@ -65,7 +65,7 @@ static tally run_cases(const char *prefix)
 {
     tally result = {.prefix = prefix};
     moe_check_small(&(moe_checker){.library = &(moe_gpu_library){.open = open_stand_in},
-                                   .gpu = {"GPU-0", .no_tensor_cores = true},
+                                   .gpu = {"GPU-0", .variants.without = MOE_TENSOR_VARIANTS},
                                    .threads = 1,
                                    .wanted = wanted,
                                    .report = count,

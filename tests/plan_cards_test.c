@@ -29,7 +29,7 @@ TEST(dense_weights_then_128k_then_experts_then_more_context)
     for (uint64_t size = 900; size < 30000; size += 97) {
         INSTALL(size);
         plan(64 * GIB, "");
-        const int context = plans->quotas.context, experts = moe_gpu_expert_layers(first);
+        const int context = plans->quotas.context, experts = first->expert_room;
         const int stage = moe_gpu_layers(first) < LAYERS ? 0
                           : context < 131072             ? 1
                           : experts < LAYERS             ? 2
@@ -95,11 +95,11 @@ TEST(directives_place_layers_and_experts)
 
     INSTALL(6144);
     plan(32 * GIB, "");
-    const int experts = moe_gpu_expert_layers(first);
+    const int experts = first->expert_room;
     plan(32 * GIB, "kv_cache q8_0 cpu");
     assert_int_equal(first->footprint.gpus[0].kv, 0);
     assert_int_equal(first->footprint.cpu.kv, (uint64_t)131072 * 10 * 2 * 2 * 256 / 32 * 34);
-    assert_true(moe_gpu_expert_layers(first) >= experts + 2);
+    assert_true(first->expert_room >= experts + 2);
 }
 
 TEST(what_the_machine_or_the_model_lacks_is_named)
@@ -147,13 +147,13 @@ TEST(a_small_card_never_holds_a_large_one_back)
     for (int i = 0; i < COUNT(large); i++) {
         INSTALL(large[i]);
         plan(64 * GIB, "");
-        const int experts = moe_gpu_expert_layers(first);
+        const int experts = first->expert_room;
         const uint64_t kv = first->footprint.gpus[0].kv;
         for (uint64_t small = 760; small < 2400; small += 310) {
             INSTALL(large[i], small, small);
             plan(64 * GIB, "");
             const moe_holding *held = first->footprint.gpus;
-            assert_true(plans->quotas.context >= 131072 && moe_gpu_expert_layers(first) >= experts);
+            assert_true(plans->quotas.context >= 131072 && first->expert_room >= experts);
             assert_true(held[0].kv + held[1].kv + held[2].kv >= kv);
             assert_int_equal(placed->gpu_count < 3, plans->passed_over[0] != '\0');
             counts |= 1U << placed->gpu_count;
@@ -170,7 +170,7 @@ TEST(two_cards_hold_as_many_experts_as_the_best_split_would)
 {
     for (uint64_t size = 2500; size < 14000; size += 911) {
         INSTALL(size, 7777);
-        plan(64 * GIB, "gpu_memory 100%; context 128k; parallel 4; batch 512; kv_cache q8_0");
+        plan(64 * GIB, "gpu_memory 100%; context 128k; parallel 4; batch 32; kv_cache q8_0");
         moe_capacity tried = first->capacity;
         int best = 0;
         for (int split = 1; split < LAYERS; split++) {
@@ -181,14 +181,14 @@ TEST(two_cards_hold_as_many_experts_as_the_best_split_would)
                     2,
                     {split, rest},
                     {experts < split ? experts : split, experts < rest ? experts : rest},
-                    false};
+                    .cpu_kv = false};
                 for (int card = 0; card < 2; card++)
                     if (card_bytes(big_weights(), &tried, card) <= cards.list[card].total)
                         fitting[card] = tried.placement.expert_layers[card];
             }
             best = fitting[0] + fitting[1] > best ? fitting[0] + fitting[1] : best;
         }
-        assert_in_range(moe_gpu_expert_layers(first), best - 1, best);
+        assert_in_range(first->expert_room, best - 1, best);
     }
 }
 

@@ -87,6 +87,33 @@ TEST(prefill_is_wide_alone_and_narrow_beside_a_stream)
     assert_int_equal(world.forward.step_tokens, 1024);
 }
 
+TEST(prompts_beside_a_stream_get_longer_steps_where_experts_are_streamed)
+{
+    start_world((moe_quotas){8192, 4, 1024, moe_pages_for(8192), 4, .streams = true});
+    add(3, 500, 1);
+    step();
+    world.ms_a_token = 10;
+    add(8000, 1, 1);
+    for (int steps = 0; steps < 4; steps++)
+        step();
+    assert_in_range(world.forward.step_tokens, 190, 201);
+}
+
+TEST(pages_are_lent_again_once_the_highest_are_free)
+{
+    start(8192, 4, 1024);
+    client *brief = add(3, 500, 1);
+    step();
+    client *lengthy = add(200, 500, 1);
+    for (int steps = 0; steps < 8; steps++)
+        step();
+    assert_int_equal(world.forward.pages_used, 8);
+    cancel(lengthy);
+    while (brief->tokens < 40)
+        step();
+    assert_int_equal(world.forward.pages_used, 2);
+}
+
 TEST(a_short_prompt_passes_long_ones_running_and_queued)
 {
     start(8192, 4, 1024);
@@ -325,6 +352,8 @@ int main(void)
         cmocka_unit_test(max_tokens_is_not_reserved_and_the_newest_is_set_aside),
         cmocka_unit_test(choices_share_one_prefill_even_above_parallel),
         cmocka_unit_test(prefill_is_wide_alone_and_narrow_beside_a_stream),
+        cmocka_unit_test(prompts_beside_a_stream_get_longer_steps_where_experts_are_streamed),
+        cmocka_unit_test(pages_are_lent_again_once_the_highest_are_free),
         cmocka_unit_test(a_short_prompt_passes_long_ones_running_and_queued),
         cmocka_unit_test(short_prompts_cannot_hold_back_a_long_one_for_ever),
         cmocka_unit_test(a_request_with_many_prompts_takes_turns),

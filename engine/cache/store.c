@@ -29,7 +29,9 @@ struct moe_store {
 
     unit *units;
     int32_t *tenants; /* [place]: its unit */
-    stack free_units, free_places, free_shelves;
+    stack free_units, free_shelves;
+    stack free_places; /* a heap: the lowest is used first, so that the highest can be lent */
+    int extent;
     stack copies; /* units with a source */
     uint8_t *shelves;
 
@@ -82,6 +84,35 @@ static int32_t pop(stack *from)
     return from->items[--from->count];
 }
 
+static void free_place(moe_store *store, int32_t place)
+{
+    int32_t *heap = store->free_places.items;
+    int at = store->free_places.count++;
+    for (; at && heap[(at - 1) / 2] > place; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = place;
+
+    store->tenants[place] = NONE;
+    while (store->extent && store->tenants[store->extent - 1] == NONE)
+        store->extent--;
+}
+
+static int32_t take_place(moe_store *store)
+{
+    int32_t *heap = store->free_places.items;
+    const int32_t lowest = heap[0], last = pop(&store->free_places);
+    const int count = store->free_places.count;
+    int at = 0;
+    for (int child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1] < heap[child];
+        if (last < heap[child])
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return lowest;
+}
+
 /* Lays a stack of all numbers below `count` at `memory`, and returns what follows it. */
 static int32_t *fill(stack *with_all, int32_t *memory, int count)
 {
@@ -102,8 +133,10 @@ moe_store *moe_store_new(const moe_store_shape *shape, const moe_movers *movers,
     store->tenants = (int32_t *)(store->units + id_count(shape));
     TAILQ_INIT(&store->idle);
     int32_t *next = fill(&store->free_units, store->tenants + shape->places, id_count(shape));
-    next = fill(&store->free_places, next, shape->places);
-    store->copies.items = fill(&store->free_shelves, next, shelf_count(shape));
+    store->free_places.items = next;
+    for (int32_t place = 0; place < shape->places; place++)
+        free_place(store, place);
+    store->copies.items = fill(&store->free_shelves, next + shape->places, shelf_count(shape));
 
     store->shelves =
         mmap(NULL, shelf_bytes(shape), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -124,6 +157,11 @@ void moe_store_free(moe_store *store)
 int moe_store_used(const moe_store *store)
 {
     return store->used;
+}
+
+int moe_store_extent(const moe_store *store)
+{
+    return store->extent;
 }
 
 int32_t moe_store_take(moe_store *store)
@@ -147,7 +185,7 @@ static void discard(moe_store *store, int32_t id)
 {
     const unit *gone = &store->units[id];
     if (gone->place != NONE)
-        push(&store->free_places, gone->place);
+        free_place(store, gone->place);
     if (gone->shelf != NONE)
         push(&store->free_shelves, gone->shelf);
     push(&store->free_units, id);
@@ -258,7 +296,7 @@ static int32_t vacate(moe_store *store)
     while (store->free_places.count == 0 && !TAILQ_EMPTY(&store->idle))
         store->reclaim(store->context, TAILQ_FIRST(&store->idle)->keeper);
     if (store->free_places.count > 0)
-        return pop(&store->free_places);
+        return take_place(store);
     while (is_pinned(store, store->tenants[store->hand]))
         store->hand = (store->hand + 1) % store->shape.places;
     return set_aside(store, store->tenants[store->hand]);
@@ -268,6 +306,8 @@ static void move_in(moe_store *store, int32_t id, int32_t place)
 {
     store->units[id].place = place;
     store->tenants[place] = id;
+    if (place >= store->extent)
+        store->extent = place + 1;
 }
 
 int32_t moe_store_place(moe_store *store, int32_t id)
@@ -288,7 +328,7 @@ int32_t moe_store_take_spare(moe_store *store)
     if (store->free_places.count == 0)
         return NONE;
     const int32_t id = moe_store_take(store);
-    move_in(store, id, pop(&store->free_places));
+    move_in(store, id, take_place(store));
     return id;
 }
 

@@ -36,6 +36,9 @@ void moe_store_free(moe_store *store);
 
 int moe_store_used(const moe_store *store);
 
+/* No place from this one on holds a unit. */
+int moe_store_extent(const moe_store *store);
+
 /* Returns a blank unit with one reference. One must be free. */
 int32_t moe_store_take(moe_store *store);
 void moe_store_share(moe_store *store, int32_t id);

@@ -31,6 +31,7 @@ typedef struct moe_project_case {
     moe_case_matrix matrices[MOE_CASE_MATRICES];
     moe_layout layout;
     moe_inputs inputs;
+    bool normed; /* one token, whose inputs are not exact, by norm_project */
 } moe_project_case;
 
 typedef enum {
@@ -38,7 +39,14 @@ typedef enum {
     MOE_CHOSEN_ALIKE,     /* every token chooses the same */
     MOE_CHOSEN_PARTLY,    /* a third of the choices and all of one token's are another device's */
     MOE_CHOSEN_ELSEWHERE, /* all are */
+    MOE_CHOSEN_ABSENT,    /* evenly, but every other expert has no data */
 } moe_chosen;
+
+typedef enum {
+    MOE_ROUTED_ALONE,
+    MOE_ROUTED_SHARED, /* one token, by mlp_experts with a dense MLP of Q8_0 */
+    MOE_ROUTED_SORTED, /* by sorted_experts, an expert at a time */
+} moe_routed;
 
 typedef struct moe_mlp_case {
     int tokens, width, hidden;
@@ -48,6 +56,7 @@ typedef struct moe_mlp_case {
     moe_chosen chosen;
     moe_layout layout;
     moe_inputs inputs;
+    moe_routed manner;
 } moe_mlp_case;
 
 typedef struct moe_case_run {
@@ -72,6 +81,8 @@ typedef struct moe_deltanet_case {
 } moe_deltanet_case;
 
 void moe_check_copies(const moe_checker *checker, size_t size);
+/* The same gathered work, several times on other data. */
+void moe_check_replay(const moe_checker *checker);
 void moe_check_lookup(const moe_checker *checker, moe_type type, int tokens, int cols,
                       moe_layout layout);
 void moe_check_add_norm(const moe_checker *checker, int tokens, int width, bool added);
@@ -92,6 +103,7 @@ typedef enum {
     MOE_PLACED_WHOLE,
     MOE_PLACED_HYBRID,
     MOE_PLACED_CPU_KV,
+    MOE_PLACED_OFFLOADED, /* with a cache of experts, and streaming */
     MOE_PLACED_LAST_LAYER,
 } moe_placing;
 

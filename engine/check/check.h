@@ -19,6 +19,7 @@ typedef struct moe_checker {
     moe_device *device;  /* serves every case; if NULL each opens its own, with its own limits */
     int threads;         /* of the CPU */
     bool timed;          /* instead of compared */
+    bool brief;          /* for a few milliseconds, on one copy of the data, as `gpu` says only */
     bool (*wanted)(void *context, const char *name);
     void (*report)(void *context, const moe_outcome *outcome);
     void *context;

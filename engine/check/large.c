@@ -104,6 +104,22 @@ static void check_other_models(const moe_checker *checker, int tokens)
     }
 }
 
+static void check_fused_and_sorted(const moe_checker *checker)
+{
+    moe_mlp_case experts = {.tokens = 1, WIDTH, 512, MOE_Q4_K, MOE_Q4_K, MOE_Q5_K, 32, 8, true};
+    experts.manner = MOE_ROUTED_SHARED;
+    moe_check_mlp(checker, &experts);
+    experts.tokens = BATCH - 3;
+    experts.manner = MOE_ROUTED_SORTED;
+    moe_check_mlp(checker, &experts);
+    moe_check_project(checker,
+                      &(moe_project_case){.tokens = 1,
+                                          WIDTH,
+                                          {{MOE_Q8_0, 8192}, {MOE_Q8_0, 4096}, {MOE_F32, 32}},
+                                          .inputs = MOE_INPUTS_ROUNDED,
+                                          true});
+}
+
 void moe_check_large(const moe_checker *checker)
 {
     moe_check_copies(checker, 3 * MOE_GPU_STAGING_BYTES + 4);
@@ -112,6 +128,7 @@ void moe_check_large(const moe_checker *checker)
     check_layers(checker, 1);
     check_layers(checker, 6);
     check_layers(checker, BATCH - 3);
+    check_fused_and_sorted(checker);
     check_each_type(checker, 1, 4099);
     check_each_type(checker, 301, 1027);
     check_other_models(checker, 1);

@@ -11,6 +11,7 @@
 #define LONGEST 40
 #define OUTPUTS 6
 #define GUESSES 2
+#define POOL_BYTES (300 << 10) /* a few experts */
 
 /*
  * Each layer adds about as much as the stream holds, and with it the rounding of an MLP's case. The
@@ -23,10 +24,11 @@ static const struct {
     const char *name;
     moe_placement placement;
 } placings[] = {
-    [MOE_PLACED_WHOLE] = {"gpu", {1, {LAYERS}, {LAYERS}, false}},
-    [MOE_PLACED_HYBRID] = {"cpu-experts", {1, {LAYERS}, {0}, false}},
-    [MOE_PLACED_CPU_KV] = {"cpu-kv", {1, {LAYERS}, {1}, true}},
-    [MOE_PLACED_LAST_LAYER] = {"cpu-layer", {1, {1}, {1}, false}},
+    [MOE_PLACED_WHOLE] = {"gpu", {1, {LAYERS}, {LAYERS}, .cpu_kv = false}},
+    [MOE_PLACED_HYBRID] = {"cpu-experts", {1, {LAYERS}, {0}, .cpu_kv = false}},
+    [MOE_PLACED_CPU_KV] = {"cpu-kv", {1, {LAYERS}, {1}, .cpu_kv = true}},
+    [MOE_PLACED_OFFLOADED] = {"cached", {1, {LAYERS}, {0}, .streams = true, true, {POOL_BYTES}}},
+    [MOE_PLACED_LAST_LAYER] = {"cpu-layer", {1, {1}, {1}, .cpu_kv = false}},
 };
 
 typedef struct model_case {
@@ -108,8 +110,7 @@ static void run_model(moe_trial *trial, const void *argument)
     const moe_type kv = shape->quantized ? MOE_Q8_0 : MOE_F16;
     moe_capacity capacity = {LONGEST,    2, 3, 4, 3, kv, kv, .cpu = {MOE_CPU_PLAIN, 1, 1},
                              .drafts = 3};
-    moe_gpus gpus = {
-        trial->library, {trial->gpu.uuid}, trial->gpu.no_tensor_cores, .no_arena = true};
+    moe_gpus gpus = {trial->library, {trial->gpu.uuid}, {trial->gpu.variants}, .no_arena = true};
     if (trial->library)
         capacity.placement = placings[shape->placing].placement;
 
@@ -125,6 +126,8 @@ static void run_model(moe_trial *trial, const void *argument)
         moe_trial_fail(trial, "out of RAM");
     moe_error err;
     moe_forward *forward = moe_forward_new(&model.with_mtp, &capacity, &gpus, &err);
+    if (forward) /* so that even this prompt is streamed */
+        moe_forward_set_rates(forward, &(moe_rates){1e12, 1e12, 1e9, 1e9, 1e12});
     const bool failed =
         !forward || (shape->drafts ? run_drafts : run_steps)(forward, text, logits, &err);
     moe_forward_free(forward);

@@ -25,12 +25,24 @@ static void run_copies(moe_trial *trial, const void *argument)
     ops->copy(device, first, placed, size);
     ops->clear(device, first + 1, count / 3 * sizeof(float));
     ops->download(device, pinned, first, size);
-    ops->mark(device);
+    ops->signal(device, MOE_LANE_MAIN, 0);
     ops->copy(device, first, zeros, count / 2 * sizeof(float));
-    if (ops->wait_mark(device))
+    if (ops->reached(device, 0, true) < 1)
         moe_trial_fail(trial, "waiting failed");
     memcpy(pinned + count, pinned + 1, size - sizeof(float));
     ops->upload(device, second, pinned + count, size);
+
+    /* Out and in again, each lane after the last. */
+    float *third = moe_trial_output(trial, NULL, size);
+    ops->signal(device, MOE_LANE_MAIN, 0);
+    ops->await(device, MOE_LANE_OUT, 0);
+    ops->ferry(device, MOE_LANE_OUT, pinned, second, size);
+    ops->signal(device, MOE_LANE_OUT, 1);
+    ops->await(device, MOE_LANE_IN, 1);
+    ops->ferry(device, MOE_LANE_IN, third, pinned, size);
+    ops->signal(device, MOE_LANE_IN, MOE_FENCES - 1);
+    ops->await(device, MOE_LANE_MAIN, MOE_FENCES - 1);
+    moe_trial_expect(trial, third, (moe_result){"ferried", MOE_F32, 1, (int)count, 0});
 
     moe_trial_expect(trial, first, (moe_result){"copied", MOE_F32, 1, (int)count, 0});
     moe_trial_expect(trial, second, (moe_result){"uploaded", MOE_F32, 1, (int)count, 0});
@@ -39,6 +51,42 @@ static void run_copies(moe_trial *trial, const void *argument)
 void moe_check_copies(const moe_checker *checker, size_t size)
 {
     moe_check(checker, &(moe_case){run_copies, &size, .limits = {.tokens = 1}}, "copies/%zu", size);
+}
+
+#define REPLAYS 4
+#define REPLAYED 64
+
+static void run_replay(moe_trial *trial, const void *unused)
+{
+    const size_t size = REPLAYED * sizeof(float);
+    const moe_backend *ops = trial->ops;
+    moe_device *device = trial->device;
+    const float *gain = moe_trial_floats(trial, REPLAYED, 0.5f, 1.5f);
+    float *x = moe_trial_output(trial, NULL, size), *out = moe_trial_output(trial, NULL, size);
+    float *pinned = ops->allocate_host(device, size);
+    float *rows = moe_trial_host_floats(trial, (size_t)REPLAYS * REPLAYED, -1, 1);
+    (void)unused;
+    if (!pinned)
+        moe_trial_fail(trial, "out of memory");
+    for (int i = 0; i < REPLAYS; i++) {
+        memcpy(pinned, rows + i * REPLAYED, size);
+        ops->gather(device, true);
+        ops->upload(device, x, pinned, size);
+        /* The last differs from the others in one argument. */
+        ops->add_norm(device, out, x, NULL, gain, i + 1 < REPLAYS ? 0.5f : 1, REPLAYED, 1);
+        ops->download(device, pinned, out, size);
+        ops->gather(device, false);
+        if (ops->wait(device))
+            moe_trial_fail(trial, "waiting failed");
+        memcpy(rows + i * REPLAYED, pinned, size);
+    }
+    moe_trial_expect_host(trial, rows,
+                          (moe_result){"out", MOE_F32, REPLAYS, REPLAYED, FLOAT_TOLERANCE});
+}
+
+void moe_check_replay(const moe_checker *checker)
+{
+    moe_check(checker, &(moe_case){run_replay, .limits = {.tokens = 1}}, "replay/%d", REPLAYS);
 }
 
 typedef struct norm_case {

@@ -9,6 +9,7 @@
 #define FEW 3
 #define CHUNK 34
 #define MANY 257
+#define FULL_GROUPS 99 /* gives some expert a whole tile */
 
 #define COLS 256
 #define ROWS 33
@@ -58,7 +59,8 @@ static int least_cols(moe_type type)
     return moe_types[type].block_values > 32 ? COLS : 32;
 }
 
-static void check_mlps(const moe_checker *checker, const census *found, bool routed, int tokens)
+static void check_mlps(const moe_checker *checker, const census *found, bool routed, int tokens,
+                       moe_routed manner)
 {
     for (moe_type gate = 0; gate < MOE_WEIGHT_TYPES; gate++) {
         for (moe_type up = 0; up < MOE_WEIGHT_TYPES; up++) {
@@ -69,7 +71,8 @@ static void check_mlps(const moe_checker *checker, const census *found, bool rou
                                   .up = up,
                                   .experts = routed ? EXPERTS : 0,
                                   .used = routed ? USED : 0,
-                                  .gated = true};
+                                  .gated = true,
+                                  .manner = manner};
             for (shape.down = 0; shape.down < MOE_WEIGHT_TYPES; shape.down++) {
                 shape.hidden = least_cols(shape.down);
                 if (found->downs[routed][gate][up] >> shape.down & 1)
@@ -84,14 +87,17 @@ static void check_products(const moe_checker *checker, const census *found, int 
 {
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         if (found->projected >> type & 1)
-            moe_check_project(checker,
-                              &(moe_project_case){tokens, COLS, {{type, ROWS}}, .inputs = inputs});
+            moe_check_project(checker, &(moe_project_case){tokens,
+                                                           COLS,
+                                                           {{type, ROWS}},
+                                                           .inputs = inputs,
+                                                           .normed = inputs == MOE_INPUTS_ROUNDED});
 }
 
 static void check_dense(const moe_checker *checker, const census *found, int tokens)
 {
     check_products(checker, found, tokens, MOE_INPUTS_EXACT);
-    check_mlps(checker, found, false, tokens);
+    check_mlps(checker, found, false, tokens, MOE_ROUTED_ALONE);
 }
 
 static void check_mixers(const moe_checker *checker, const moe_self_test_options *options,
@@ -129,6 +135,7 @@ static void check_model(const moe_checker *checker, const moe_self_test_options 
     moe_check_add_norm(checker, 2, shape->width, true);
     if (shape->experts)
         moe_check_route(checker, 2, shape->experts, shape->experts_used, shape->renormalize);
+    moe_check_replay(checker);
     moe_check_shortlist(checker, FILTERS, VOCAB);
     if (options->weights->trunk)
         moe_check_sift(checker, options->weights->head.type, 1, VOCAB, COLS);
@@ -140,8 +147,12 @@ static void check_model(const moe_checker *checker, const moe_self_test_options 
         check_dense(checker, &found, MANY);
         check_products(checker, &found, MANY, MOE_INPUTS_EXTREME);
     }
-    check_mlps(checker, &found, true, 1);
-    check_mlps(checker, &found, true, FEW);
+    check_products(checker, &found, 1, MOE_INPUTS_ROUNDED);
+    check_mlps(checker, &found, true, 1, MOE_ROUTED_ALONE);
+    check_mlps(checker, &found, true, 1, MOE_ROUTED_SHARED);
+    check_mlps(checker, &found, true, FEW, MOE_ROUTED_ALONE);
+    check_mlps(checker, &found, true, options->batch > CHUNK ? FULL_GROUPS : FEW,
+               MOE_ROUTED_SORTED);
     check_mixers(checker, options, &found, 1, LONG_PAST);
     check_mixers(checker, options, &found, CHUNK, SHORT_PAST);
 }
@@ -170,7 +181,7 @@ static void judge(void *context, const moe_outcome *outcome)
                                   outcome->name, outcome->detail);
 }
 
-int moe_self_test(const moe_self_test_options *options, moe_error *err)
+static int test_with(const moe_self_test_options *options, moe_variants variants, moe_error *err)
 {
     const moe_shape *shape = &options->weights->shape;
     const moe_limits limits = {.tokens = MANY,
@@ -191,6 +202,9 @@ int moe_self_test(const moe_self_test_options *options, moe_error *err)
                                .filters = FILTERS};
     moe_gpu_options gpu = options->gpu;
     gpu.arena = 0;
+    gpu.variants = variants;
+    if (variants.expanded_tokens > MANY && variants.expanded_tokens <= options->batch)
+        gpu.variants.expanded_tokens = MANY;
     moe_gpu_error why = {0};
     moe_device *device = options->library->open(&gpu, &limits, &why);
     if (!device) {
@@ -200,10 +214,41 @@ int moe_self_test(const moe_self_test_options *options, moe_error *err)
 
     verdict so_far = {err, 0};
     check_model(
-        &(moe_checker){options->library, gpu, device, 1, false, still_sound, judge, &so_far},
+        &(moe_checker){options->library, gpu, device, 1, .wanted = still_sound, judge, &so_far},
         options);
     if (so_far.status && device->ops->wait(device))
         so_far.status = MOE_SELF_TEST_LOST;
     device->ops->close(device);
     return so_far.status;
+}
+
+int moe_self_test(moe_self_test_options *options, moe_error *err)
+{
+    const moe_variants wanted = options->gpu.variants;
+    const int status = test_with(options, wanted, err);
+    if (status != -1)
+        return status;
+
+    moe_variants sound = wanted;
+    sound.without = MOE_ALL_VARIANTS;
+    const int plain = test_with(options, sound, err);
+    if (plain)
+        return plain;
+    MOE_EACH_VARIANT (variant) {
+        moe_variants tried = sound;
+        moe_error why;
+        tried.without &= ~variant | wanted.without;
+        const int result = tried.without == sound.without ? 0 : test_with(options, tried, &why);
+        if (result < -1) {
+            *err = why;
+            return result;
+        }
+        if (result)
+            options->dropped(options->context, variant, why.message);
+        else
+            sound = tried;
+    }
+    options->gpu.variants = sound;
+    /* A card that is wrong only now and then cannot be trusted with any variant. */
+    return sound.without == (wanted.without & MOE_ALL_VARIANTS) ? -1 : 0;
 }

@@ -12,6 +12,8 @@ typedef struct moe_self_test_options {
     const moe_weights *weights; /* only types and shapes are read */
     moe_type key_type, value_type;
     int batch; /* the most tokens in one step */
+    void (*dropped)(void *context, moe_variant variant, const char *why);
+    void *context;
 } moe_self_test_options;
 
 /* Failures other than -1, which is a wrong result. */
@@ -21,7 +23,8 @@ typedef struct moe_self_test_options {
 /*
  * Runs seeded data of the model's types and head shapes through the kernels. Opens a small device
  * and closes it again, so call it before the engine's own is opened. The error names the case.
+ * A variant that is wrong where the plain way is right is dropped from options->gpu instead.
  */
-int moe_self_test(const moe_self_test_options *options, moe_error *err);
+int moe_self_test(moe_self_test_options *options, moe_error *err);
 
 #endif

@@ -14,6 +14,7 @@ static void check_rows(const moe_checker *checker)
 {
     moe_check_copies(checker, 1004);
     moe_check_copies(checker, MOE_GPU_STAGING_BYTES * 5 / 8 + 4);
+    moe_check_replay(checker);
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++) {
         moe_check_lookup(checker, type, 1, 512, MOE_LAID_PACKED);
         moe_check_lookup(checker, type, 5, ragged(type, 1300), MOE_LAID_ODD);
@@ -54,6 +55,7 @@ static void check_products(const moe_checker *checker, moe_type type)
         {.tokens = 33, ragged(type, 600), {{type, 19}}, MOE_LAID_EVEN},
         {.tokens = 259, 256, {{type, 21}}},
         {.tokens = 17, 256, {{type, 133}}, .inputs = MOE_INPUTS_ROUNDED},
+        {.tokens = 1, 1280, {{type, 70}}, .inputs = MOE_INPUTS_ROUNDED, true},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         moe_check_project(checker, &cases[i]);
@@ -78,6 +80,13 @@ static const moe_project_case rare_products[] = {
     {.tokens = 1, 32, {{MOE_Q8_0, 49301}, {MOE_F16, 131}}}, /* a block takes several turns */
     {.tokens = 1, 4448, {{MOE_Q4_0, 5}}},                   /* it quantizes in two rounds */
     {.tokens = 1, 53248, {{MOE_Q4_K, 2}}},                  /* the token outgrows shared memory */
+    {.tokens = 1, 96, {{MOE_Q8_0, 300}, {MOE_F32, 5}}, .inputs = MOE_INPUTS_ROUNDED, true},
+    {.tokens = 1, 40, {{MOE_F16, 9}}, .inputs = MOE_INPUTS_ROUNDED, true},
+    {.tokens = 1,
+     13312,
+     {{MOE_Q8_0, 2}},
+     .inputs = MOE_INPUTS_ROUNDED,
+     true}, /* too long to fuse */
     {.tokens = 8, 32, {{MOE_Q8_0, 131}}},
     {.tokens = 257,
      32,
@@ -120,6 +129,7 @@ static void check_mlps(const moe_checker *checker, moe_type type)
          .chosen = MOE_CHOSEN_PARTLY,
          MOE_LAID_EVEN},
         {.tokens = 18, width, hidden, type, type, type, 2, 1, .inputs = MOE_INPUTS_ROUNDED},
+        {.tokens = 1, 256, 256, type, type, type, 5, 2, true, .manner = MOE_ROUTED_SHARED},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         moe_check_mlp(checker, &cases[i]);
@@ -165,6 +175,20 @@ static const moe_mlp_case mixed_mlps[] = {
     {.tokens = 11, 64, 32, MOE_Q8_0, MOE_Q4_0, MOE_F32, .gated = true},
     {.tokens = 2, 32, 32, MOE_F16, MOE_Q8_0, MOE_BF16, 80, 37, .chosen = MOE_CHOSEN_PARTLY},
     {.tokens = 67, 40, 24, MOE_F16, MOE_F32, MOE_BF16, 7, 2, .chosen = MOE_CHOSEN_PARTLY},
+    {.tokens = 1,
+     64,
+     32,
+     MOE_Q8_0,
+     MOE_Q4_0,
+     MOE_Q8_0,
+     12,
+     8,
+     .chosen = MOE_CHOSEN_ABSENT,
+     .manner = MOE_ROUTED_SHARED},
+    {.tokens = 2, 64, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 9, 4, .chosen = MOE_CHOSEN_ABSENT},
+    {.tokens = 23, 64, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 9, 4, .chosen = MOE_CHOSEN_ABSENT},
+    {.tokens = 99, 256, 32, MOE_Q4_K, MOE_Q4_K, MOE_Q8_0, 4, 3, .manner = MOE_ROUTED_SORTED},
+    {.tokens = 5, 64, 32, MOE_F16, MOE_Q4_0, MOE_F32, 17, 2, .manner = MOE_ROUTED_SORTED},
     /* Each has more of something than one block takes at once: rows, rows again, and choices. */
     {.tokens = 31, 160, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 32, 1, .layout = MOE_LAID_PADDED},
     {.tokens = 3, 288, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 2, 1},
@@ -281,6 +305,8 @@ void moe_check_small(const moe_checker *checker)
         moe_check_model(checker, false, placing);
     moe_check_drafts(checker, MOE_PLACED_WHOLE);
     moe_check_drafts(checker, MOE_PLACED_CPU_KV);
+    moe_check_drafts(checker, MOE_PLACED_OFFLOADED);
     moe_check_model(checker, true, MOE_PLACED_WHOLE);
     moe_check_model(checker, true, MOE_PLACED_HYBRID);
+    moe_check_model(checker, true, MOE_PLACED_OFFLOADED);
 }

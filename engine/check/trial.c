@@ -18,6 +18,7 @@
 #define BEYOND_CACHE 256e6 /* bytes */
 #define MOST_COPIES 256
 #define TIMED_SECONDS 0.02
+#define BRIEF_SECONDS 0.002
 
 typedef struct block {
     struct block *next;
@@ -40,7 +41,7 @@ typedef struct proceeding {
     int results;
 
     int round, batch, batch_end;
-    double batch_start;
+    double batch_start, long_enough;
 } proceeding;
 
 static void note_failure(proceeding *p, double error, const char *why)
@@ -195,7 +196,7 @@ bool moe_trial_round(moe_trial *trial)
     if (p->round == p->batch_end) {
         settle(trial);
         const double taken = moe_check_clock() - p->batch_start;
-        if (p->batch > 1 && taken >= TIMED_SECONDS) {
+        if (p->batch > 1 && taken >= p->long_enough) {
             p->outcome.seconds = taken / p->batch;
             return false;
         }
@@ -352,10 +353,12 @@ void moe_check(const moe_checker *checker, const moe_case *test, const char *nam
     va_end(arguments);
 
     proceeding p = {.trial = {.timed = checker->timed, .copies = 1}};
-    if (checker->timed && test->bytes)
+    p.long_enough = checker->brief ? BRIEF_SECONDS : TIMED_SECONDS;
+    if (checker->timed && !checker->brief && test->bytes)
         p.trial.copies = (int)fmin(ceil(BEYOND_CACHE / test->bytes), MOST_COPIES);
 
-    const bool both = test->tensor_cores && !checker->device && !checker->gpu.no_tensor_cores;
+    const bool both = test->tensor_cores && !checker->device && !checker->brief &&
+                      MOE_TENSOR_VARIANTS & ~checker->gpu.variants.without;
     bool ready = checker->timed;
     for (int without = 0; without <= both; without++) {
         snprintf(full, sizeof(full), "%s%s", stem, without ? "/no-tensor-cores" : "");
@@ -367,7 +370,7 @@ void moe_check(const moe_checker *checker, const moe_case *test, const char *nam
         ready = p.outcome.passed;
 
         moe_gpu_options options = checker->gpu;
-        options.no_tensor_cores |= without;
+        options.variants.without |= without ? MOE_TENSOR_VARIANTS : 0;
         if (ready)
             run_on_gpu(&p, checker, &options, test);
         checker->report(checker->context, &p.outcome);

@@ -58,6 +58,8 @@ int moe_forward_accept(moe_forward *forward, const int *accepted, moe_error *err
     forward->counts.runs = 0;
     if (!replays)
         return 0;
+    moe_gather(forward, true);
     replay(forward, replays);
+    moe_gather(forward, false);
     return moe_wait_for_all(forward, err);
 }

@@ -15,7 +15,7 @@ static int finish_layers(moe_pass *p)
 {
     if (moe_feed_forward(p, &p->f->layers[p->f->shape.layers - 1]))
         return -1;
-    moe_settle_and_norm(p, p->f->final_gain);
+    moe_add_norm(p, moe_settle(p), p->f->final_gain);
     return 0;
 }
 
@@ -32,7 +32,7 @@ static int predict(moe_pass *p)
     if (!outputs)
         return 0;
     if (outputs < p->tokens) {
-        keep_wanted(p, p->at->x);
+        keep_wanted(p, p->x);
         keep_wanted(p, p->at->mixed);
         p->tokens = outputs;
     }
@@ -59,15 +59,15 @@ static int predict_with_mtp(moe_pass *p)
 static int run_layers(const moe_forward *f, moe_error *err)
 {
     moe_pass p = moe_pass_at(f, f->embedding_home, err);
-    p.at->device->ops->lookup(p.at->device, p.at->x, &f->embedding, p.at->tokens, p.tokens);
+    p.at->device->ops->lookup(p.at->device, p.x, &f->embedding, p.at->tokens, p.tokens);
     for (int i = 0; i < f->shape.layers; i++) {
         const moe_placed_layer *layer = &f->layers[i];
         if (f->unwanted && f->unwanted(f->context))
             return moe_fail(err, MOE_E_UNAVAILABLE, "the step was abandoned");
         if (moe_move_to(&p, &f->stages[layer->homes.dense]))
             return -1;
-        moe_settle_and_norm(&p, layer->weights.mixer_gain);
-        if (moe_mix(&p, layer) || (i + 1 < f->shape.layers && moe_feed_forward(&p, layer)))
+        if (moe_mix(&p, layer, moe_settle(&p)) ||
+            (i + 1 < f->shape.layers && moe_feed_forward(&p, layer)))
             return -1;
     }
     return moe_has_mtp(f) ? predict_with_mtp(&p) : predict(&p);
@@ -89,6 +89,12 @@ int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, 
     if (moe_send_inputs(forward, chunks, count, false, err))
         return -1;
     moe_shortlisting *asked = &forward->shortlisting;
+    const bool masked = asked->mask_count;
     asked->filter_count = asked->edit_count = asked->mask_count = 0;
-    return run_layers(forward, err);
+    if (run_layers(forward, err))
+        return -1;
+    /* A mask is likely to be followed by another, and takes long to make: the GPU must not wait. */
+    if (masked)
+        moe_gather(forward, forward->gathering);
+    return 0;
 }

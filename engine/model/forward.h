@@ -6,13 +6,14 @@
 #ifndef MOE_MODEL_FORWARD_H
 #define MOE_MODEL_FORWARD_H
 
+#include "engine/model/offload/split.h"
 #include "engine/model/placement.h"
 
 /* The cards that a placement's GPUs stand for. It is read only during moe_forward_new(). */
 typedef struct moe_gpus {
     const moe_gpu_library *library;
     const char *uuids[MOE_MAX_GPUS];
-    bool no_tensor_cores;
+    moe_variants variants[MOE_MAX_GPUS];
     bool no_arena; /* each array on its own, for a memory checker */
 
     /*
@@ -45,6 +46,36 @@ void moe_forward_watch(moe_forward *forward, bool (*unwanted)(void *context), vo
 
 /* For attaching a meter. */
 moe_device *moe_forward_cpu(moe_forward *forward);
+
+/*
+ * Both are optional, and come in this order before anything else, once the experts in RAM can be
+ * read quickly. The first replaces moe_usual_rates. The second gives every slot some expert.
+ */
+int moe_forward_measure_rates(moe_forward *forward, moe_error *err);
+int moe_forward_fill_cache(moe_forward *forward, moe_error *err);
+void moe_forward_set_rates(moe_forward *forward, const moe_rates *rates);
+
+typedef struct moe_offload_figures {
+    int experts; /* that the GPU's layers keep in RAM */
+    int slots, slots_in_pages;
+    int switch_point; /* 0 if nothing is streamed */
+    moe_rates rates;
+} moe_offload_figures;
+
+/* False for a GPU that neither caches nor streams. */
+bool moe_forward_describe_offload(const moe_forward *forward, int gpu, moe_offload_figures *out);
+
+typedef struct moe_expert_counts {
+    uint64_t choices[MOE_EXPERT_PLACES];
+    uint64_t swaps, streamed; /* experts that crossed the bus */
+} moe_expert_counts;
+
+/* Since the last call. */
+moe_expert_counts moe_forward_take_counts(moe_forward *forward);
+
+/* Between steps: pages from this one on hold nothing, and may hold experts until they are written.
+ */
+void moe_forward_use_pages(moe_forward *forward, int pages);
 
 /* What one sequence adds in a step. */
 typedef struct moe_chunk {

@@ -5,7 +5,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/model/pass.h"
+#include "engine/model/offload/offload.h"
+
+#define SHORTEST_CONTEXT 1024 /* that a replayed step is launched for */
 
 /* Where each array starts. The runs are first, and the turns last: only attention reads them. */
 typedef struct packing {
@@ -157,6 +159,51 @@ static void point_into_inputs(moe_stage *stage, const packing *at, const moe_ste
     stage->turns = (const float *)(stage->inputs + at->turns);
 }
 
+void moe_gather(moe_forward *forward, bool gathering)
+{
+    forward->gathering = gathering;
+    for (int home = 1; home <= forward->capacity.placement.gpu_count; home++)
+        forward->stages[home].device->ops->gather(forward->stages[home].device, gathering);
+}
+
+/* Takes back what the step needs of the memory that is lent to the cache. */
+static int claim_memory(moe_forward *f, const moe_chunk *chunks, int count, bool drafting,
+                        moe_error *err)
+{
+    int last = 0;
+    for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++)
+        for (int i = chunk->past / MOE_PAGE_TOKENS; i < page_count(chunk); i++)
+            last = chunk->pages[i] > last ? chunk->pages[i] : last;
+    moe_claim_page(f, last);
+    MOE_EACH_OFFLOAD (stage, f)
+        if (moe_begin_offload(stage->offload, f->counts.tokens, drafting))
+            return moe_stage_wait(stage, err);
+    return 0;
+}
+
+/* Launches depend on the longest context, and can be replayed only while it stays the same. */
+static int steady_context(int context)
+{
+    int rounded = SHORTEST_CONTEXT;
+    while (rounded < context)
+        rounded *= 2;
+    return rounded;
+}
+
+static void send_packed(moe_forward *f, const packing *at, moe_step step)
+{
+    point_into_inputs(&f->stages[MOE_CPU], at, &step);
+    moe_gather(f, step.tokens <= MOE_NARROW_TOKENS);
+    if (f->gathering)
+        step.longest_context = steady_context(step.longest_context);
+    for (int home = 1; home <= f->capacity.placement.gpu_count; home++) {
+        moe_stage *gpu = &f->stages[home];
+        point_into_inputs(gpu, at, &step);
+        gpu->device->ops->upload(gpu->device, gpu->inputs, f->stages[MOE_CPU].inputs,
+                                 gpu->attends ? at->end : at->turns);
+    }
+}
+
 int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bool drafting,
                     moe_error *err)
 {
@@ -167,6 +214,9 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bo
     if (count_step(forward, chunks, count, drafting, &used, err))
         return -1;
     forward->counts = used;
+    moe_gather(forward, false);
+    if (claim_memory(forward, chunks, count, drafting, err))
+        return -1;
 
     const packing at = pack(&forward->shape, &used);
     moe_step step = {.tokens = used.tokens, .run_count = count};
@@ -181,13 +231,6 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bo
         if (chunk->past + chunk->count > step.longest_context)
             step.longest_context = chunk->past + chunk->count;
     }
-    for (int home = 0; home <= forward->capacity.placement.gpu_count; home++) {
-        moe_stage *stage = &forward->stages[home];
-        point_into_inputs(stage, &at, &step);
-        if (home != MOE_CPU)
-            stage->device->ops->upload(stage->device, stage->inputs,
-                                       forward->stages[MOE_CPU].inputs,
-                                       stage->attends ? at.end : at.turns);
-    }
+    send_packed(forward, &at, step);
     return 0;
 }

@@ -1,19 +1,9 @@
 /*
- * One layer for every architecture and placement: a mixer, then a feed-forward part. A GPU hands
+ * A layer's norms and its mixer, for every architecture and placement. A GPU hands
  * work to the CPU with one copy each way and one wait. The CPU's pinned buffers serve every such
  * hand-off: each is next written only after a wait on the GPU that last copied it.
  */
 #include "engine/model/layer.h"
-
-static size_t row_bytes(const moe_pass *p, size_t width)
-{
-    return p->tokens * width * sizeof(float);
-}
-
-static void *packed_after(const moe_pass *p, float *rows, size_t width)
-{
-    return (uint8_t *)rows + moe_rows_span(p->tokens, width);
-}
 
 static void upload(const moe_stage *gpu, void *to, const void *host, size_t size)
 {
@@ -27,33 +17,35 @@ static void download(const moe_stage *gpu, void *host, const void *from, size_t 
 
 int moe_move_to(moe_pass *p, const moe_stage *next)
 {
-    const size_t size = row_bytes(p, p->f->shape.width);
+    const size_t size = moe_pass_bytes(p, p->f->shape.width);
     if (next == p->at)
         return 0;
     if (p->at != p->cpu) {
-        download(p->at, p->cpu->x, p->at->x, size);
+        download(p->at, p->cpu->x, p->x, size);
         if (moe_stage_wait(p->at, p->err))
             return -1;
     }
     if (next != p->cpu)
         upload(next, next->x, p->cpu->x, size);
     p->at = next;
+    p->x = next->x;
     return 0;
 }
 
 void moe_add_norm(const moe_pass *p, const float *addend, const float *gain)
 {
     const moe_stage *s = p->at;
-    s->device->ops->add_norm(s->device, s->normed, s->x, addend, gain, p->f->shape.eps,
+    s->device->ops->add_norm(s->device, s->normed, p->x, addend, gain, p->f->shape.eps,
                              p->f->shape.width, p->tokens);
 }
 
-void moe_settle_and_norm(moe_pass *p, const float *gain)
+const float *moe_settle(moe_pass *p)
 {
-    if (p->owed)
-        upload(p->at, p->at->mixed, p->cpu->mixed, row_bytes(p, p->f->shape.width));
-    moe_add_norm(p, p->owed ? p->at->mixed : NULL, gain);
+    if (!p->owed)
+        return NULL;
     p->owed = false;
+    upload(p->at, p->at->mixed, p->cpu->mixed, moe_pass_bytes(p, p->f->shape.width));
+    return p->at->mixed;
 }
 
 void moe_project(const moe_pass *p, const moe_product *products, int count, const float *in)
@@ -61,12 +53,28 @@ void moe_project(const moe_pass *p, const moe_product *products, int count, cons
     p->at->device->ops->project(p->at->device, products, count, in, p->tokens);
 }
 
+void moe_norm_project(moe_pass *p, const float *addend, const float *gain,
+                      const moe_product *products, int count)
+{
+    const moe_stage *s = p->at;
+    const moe_backend *ops = s->device->ops;
+    const moe_norm norm = {s->normed,      p->x == s->x ? s->other_x : s->x, p->x, addend, gain,
+                           p->f->shape.eps};
+    if (p->tokens == 1 && ops->norm_project &&
+        ops->norm_project(s->device, &norm, products, count)) {
+        p->x = norm.sum;
+        return;
+    }
+    moe_add_norm(p, addend, gain);
+    moe_project(p, products, count, s->normed);
+}
+
 static moe_attention attention_on(const moe_pass *p, const moe_stage *s,
                                   const moe_placed_layer *layer)
 {
     const moe_shape *shape = &p->f->shape;
     const moe_attention_weights *w = &layer->weights.attention;
-    float *keys = packed_after(p, s->projected, w->query.rows);
+    float *keys = moe_packed_after(p, s->projected, w->query.rows);
     return (moe_attention){
         .heads = shape->heads,
         .kv_heads = shape->kv_heads,
@@ -84,25 +92,25 @@ static moe_attention attention_on(const moe_pass *p, const moe_stage *s,
         .value_pages = layer->value_pages,
         .queries = s->projected,
         .keys = keys,
-        .values = packed_after(p, keys, w->key.rows),
+        .values = moe_packed_after(p, keys, w->key.rows),
         .out = s->mixer_result,
     };
 }
 
 /* Without `attends` it only stores the keys and values. */
-static int attention(const moe_pass *p, const moe_placed_layer *layer, bool attends)
+static int attention(moe_pass *p, const moe_placed_layer *layer, const float *addend, bool attends)
 {
     const moe_attention_weights *w = &layer->weights.attention;
     const moe_stage *s = p->at, *keeper = &p->f->stages[layer->homes.memory];
-    float *keys = packed_after(p, s->projected, w->query.rows);
-    float *values = packed_after(p, keys, w->key.rows);
+    float *keys = moe_packed_after(p, s->projected, w->query.rows);
+    float *values = moe_packed_after(p, keys, w->key.rows);
     const moe_product inputs[] = {{&w->query, s->projected}, {&w->key, keys}, {&w->value, values}};
-    moe_project(p, inputs + !attends, 2 + attends, s->normed);
+    moe_norm_project(p, addend, layer->weights.mixer_gain, inputs + !attends, 2 + attends);
 
     if (keeper != s) {
         const float *first = inputs[!attends].out;
         download(s, keeper->projected + (first - s->projected), first,
-                 (values - first) * sizeof(float) + row_bytes(p, w->value.rows));
+                 (values - first) * sizeof(float) + moe_pass_bytes(p, w->value.rows));
         if (moe_stage_wait(s, p->err))
             return -1;
     }
@@ -111,7 +119,7 @@ static int attention(const moe_pass *p, const moe_placed_layer *layer, bool atte
         operation.heads = 0;
     keeper->device->ops->attention(keeper->device, &operation, &keeper->step);
     if (keeper != s && attends)
-        upload(s, s->mixer_result, keeper->mixer_result, row_bytes(p, w->out.cols));
+        upload(s, s->mixer_result, keeper->mixer_result, moe_pass_bytes(p, w->out.cols));
     return 0;
 }
 
@@ -134,13 +142,13 @@ moe_deltanet moe_deltanet_of(const moe_shape *shape, const moe_placed_layer *lay
     };
 }
 
-static void deltanet(const moe_pass *p, const moe_placed_layer *layer)
+static void deltanet(moe_pass *p, const moe_placed_layer *layer, const float *addend)
 {
     const moe_deltanet_weights *w = &layer->weights.deltanet;
     const moe_stage *s = p->at;
-    float *gates = packed_after(p, s->projected, w->mixed.rows);
-    float *alpha = packed_after(p, gates, w->gate.rows);
-    float *beta = packed_after(p, alpha, w->alpha.rows);
+    float *gates = moe_packed_after(p, s->projected, w->mixed.rows);
+    float *alpha = moe_packed_after(p, gates, w->gate.rows);
+    float *beta = moe_packed_after(p, alpha, w->alpha.rows);
     const moe_product inputs[] = {
         {&w->mixed, s->projected}, {&w->gate, gates}, {&w->alpha, alpha}, {&w->beta, beta}};
     moe_deltanet operation = moe_deltanet_of(&p->f->shape, layer);
@@ -149,88 +157,26 @@ static void deltanet(const moe_pass *p, const moe_placed_layer *layer)
     operation.alpha = alpha;
     operation.beta = beta;
     operation.out = s->mixer_result;
-    moe_project(p, inputs, 4, s->normed);
+    moe_norm_project(p, addend, layer->weights.mixer_gain, inputs, 4);
     s->device->ops->deltanet(s->device, &operation, &s->step);
 }
 
-int moe_mix(const moe_pass *p, const moe_placed_layer *layer)
+int moe_mix(moe_pass *p, const moe_placed_layer *layer, const float *addend)
 {
     const moe_layer *w = &layer->weights;
     const bool attends = w->mixer == MOE_MIXER_ATTENTION;
     if (!attends)
-        deltanet(p, layer);
-    else if (attention(p, layer, true))
+        deltanet(p, layer, addend);
+    else if (attention(p, layer, addend, true))
         return -1;
     const moe_product out = {attends ? &w->attention.out : &w->deltanet.out, p->at->mixed};
     moe_project(p, &out, 1, p->at->mixer_result);
     return 0;
 }
 
-int moe_store_keys(const moe_pass *p, const moe_placed_layer *layer)
+int moe_store_keys(moe_pass *p, const moe_placed_layer *layer, const float *addend)
 {
-    return attention(p, layer, false);
-}
-
-static moe_choice *choices_on(const moe_pass *p, const moe_stage *s)
-{
-    return packed_after(p, s->normed, p->f->shape.width);
-}
-
-static void route(const moe_pass *p, const moe_layer *w)
-{
-    const moe_shape *shape = &p->f->shape;
-    const moe_stage *s = p->at;
-    const moe_product gates[] = {{&w->router, s->router_logits}, {&w->dense_gate, s->dense_gates}};
-    moe_project(p, gates, w->dense_gate.data ? 2 : 1, s->normed);
-    s->device->ops->route(s->device, choices_on(p, s), s->router_logits, shape->experts,
-                          shape->experts_used, shape->renormalize, p->tokens);
-}
-
-static void dense_mlp(const moe_pass *p, const moe_layer *w)
-{
-    const moe_stage *s = p->at;
-    if (w->dense.down.data)
-        s->device->ops->mlp(s->device, s->x, &w->dense, w->dense_gate.data ? s->dense_gates : NULL,
-                            s->normed, p->tokens);
-}
-
-static void routed_experts(const moe_pass *p, const moe_stage *s, float *sum,
-                           const moe_experts *experts)
-{
-    s->device->ops->experts(s->device, sum, experts, choices_on(p, s), p->f->shape.experts_used,
-                            s->normed, p->tokens);
-}
-
-/* The CPU computes the routed experts while the GPU computes the shared one. */
-static int share_with_cpu(moe_pass *p, const moe_placed_layer *layer)
-{
-    const moe_shape *shape = &p->f->shape;
-    const moe_stage *gpu = p->at, *cpu = p->cpu;
-    const size_t choices = (size_t)p->tokens * shape->experts_used * sizeof(moe_choice);
-    download(gpu, cpu->normed, gpu->normed, moe_rows_span(p->tokens, shape->width) + choices);
-    gpu->device->ops->mark(gpu->device);
-    dense_mlp(p, &layer->weights);
-    if (moe_stage_status(gpu, gpu->device->ops->wait_mark(gpu->device), p->err))
-        return -1;
-
-    cpu->device->ops->clear(cpu->device, cpu->mixed, row_bytes(p, shape->width));
-    routed_experts(p, cpu, cpu->mixed, &layer->experts);
-    p->owed = true;
-    return 0;
-}
-
-int moe_feed_forward(moe_pass *p, const moe_placed_layer *layer)
-{
-    const moe_layer *w = &layer->weights;
-    moe_add_norm(p, p->at->mixed, w->ffn_gain);
-    if (w->experts)
-        route(p, w);
-    if (w->experts && layer->homes.experts != layer->homes.dense)
-        return share_with_cpu(p, layer);
-    dense_mlp(p, w);
-    if (w->experts)
-        routed_experts(p, p->at, p->at->x, &layer->experts);
-    return 0;
+    return attention(p, layer, addend, false);
 }
 
 void moe_take_rows(const moe_pass *p, float *out, const float *rows, int row_count,

@@ -1,5 +1,5 @@
 /* The memory of a forward pass other than its weights. The same code counts it and reserves it. */
-#include "engine/model/pass.h"
+#include "engine/model/offload/offload.h"
 #include "engine/model/sieve.h"
 
 /* What one device is given to do. */
@@ -31,7 +31,8 @@ static duties duties_of(const moe_weights *weights, const moe_placement *placeme
             given.deltanet |= layer->mixer == MOE_MIXER_DELTANET;
             given.others_attention |= !own;
         }
-        if (homes.experts == home && layer->experts) {
+        if (layer->experts &&
+            (homes.experts == home || moe_is_guest(weights, placement, i, home))) {
             const int routed = weights->shape.experts_used * layer->experts->down.cols;
             given.experts = true;
             given.others_experts |= !own;
@@ -86,18 +87,27 @@ typedef struct supply {
     moe_reserver *own, *pinned;
 } supply;
 
-/* `copied` says that the buffer's contents cross the bus. */
-static void *take(const supply *from, bool copied, size_t size)
+void *moe_reserve_pinned(moe_reserver *pinned, size_t size)
 {
-    moe_reserver *pinned = from->pinned;
-    if (!copied || !pinned)
-        return moe_reserve(from->own, 1, size);
     pinned->bytes += moe_grains(size);
     if (!pinned->device)
         return NULL;
     void *memory = pinned->device->ops->allocate_host(pinned->device, size);
     pinned->failed |= !memory;
     return memory;
+}
+
+/* `copied` says that the buffer's contents cross the bus. */
+static void *take(const supply *from, bool copied, size_t size)
+{
+    return copied && from->pinned ? moe_reserve_pinned(from->pinned, size)
+                                  : moe_reserve(from->own, 1, size);
+}
+
+static size_t normed_bytes(const moe_shape *shape, int tokens)
+{
+    return moe_rows_span(tokens, shape->width) +
+           (size_t)tokens * shape->experts_used * sizeof(moe_choice);
 }
 
 static size_t projected_bytes(const moe_shape *shape, int tokens, bool attention_only)
@@ -116,11 +126,10 @@ static void reserve_activations(moe_stage *stage, const moe_shape *shape, int to
                                 const duties *given, const supply *from)
 {
     const size_t rows = moe_rows_span(tokens, shape->width);
-    const size_t choices = (size_t)tokens * shape->experts_used * sizeof(moe_choice);
 
     stage->x = take(from, true, rows);
     if (given->layers || given->others_experts) {
-        stage->normed = take(from, given->others_experts, rows + choices);
+        stage->normed = take(from, given->others_experts, normed_bytes(shape, tokens));
         stage->mixed = take(from, given->others_experts, rows);
     }
     if (given->layers || given->others_attention) {
@@ -133,6 +142,19 @@ static void reserve_activations(moe_stage *stage, const moe_shape *shape, int to
         stage->router_logits = take(from, false, moe_rows_span(tokens, shape->experts));
         stage->dense_gates = take(from, false, moe_rows_span(tokens, 1));
     }
+}
+
+moe_mapping moe_activation(const moe_stage *stage, const moe_shape *shape, int which, int tokens)
+{
+    const size_t rows = moe_rows_span(tokens, shape->width);
+    const moe_mapping arrays[MOE_ACTIVATIONS] = {
+        {stage->x, rows},
+        {stage->mixed, rows},
+        {stage->normed, normed_bytes(shape, tokens)},
+        {stage->projected, projected_bytes(shape, tokens, false)},
+        {stage->mixer_result, moe_rows_span(tokens, mixer_result_width(shape))},
+    };
+    return arrays[which];
 }
 
 static moe_selection_room reserve_selection(int filters, int vocab, const supply *from)
@@ -160,6 +182,8 @@ static void reserve_stage(moe_forward *f, const moe_weights *weights, int home, 
     if (home == MOE_CPU || stage->attends)
         stage->pages = take(from, true, (size_t)room->slots * room->pages * sizeof(int32_t));
     reserve_activations(stage, shape, room->tokens, &given, from);
+    if (home != MOE_CPU)
+        stage->other_x = take(from, false, moe_rows_span(1, shape->width));
 
     if (home != MOE_CPU && home != moe_head_home(&room->placement))
         return;
@@ -224,8 +248,10 @@ void moe_reserve_memory(moe_forward *forward, const moe_weights *weights, moe_ac
     const int gpus = room->placement.gpu_count;
     const supply host = {&accounts[MOE_CPU].work, gpus ? pinned : NULL};
     reserve_stage(forward, weights, MOE_CPU, &host);
-    for (int home = 1; home <= gpus; home++)
+    for (int home = 1; home <= gpus; home++) {
         reserve_stage(forward, weights, home, &(supply){&accounts[home].work, NULL});
+        moe_reserve_offload(forward, weights, home, accounts, pinned);
+    }
     if (gpus && !room->placement.cpu_kv)
         forward->parcel =
             take(&host, true, moe_page_bytes(weights, room->key_type, room->value_type));
@@ -260,8 +286,8 @@ moe_footprint moe_forward_footprint(const moe_weights *weights, const moe_capaci
         const moe_limits limits = moe_limits_of(weights, capacity, home);
         const moe_accounts *taken = &accounts[home];
         moe_holding *held = home == MOE_CPU ? &footprint.cpu : &footprint.gpus[home - 1];
-        *held = (moe_holding){taken->dense.bytes, taken->experts.bytes, taken->kv.bytes,
-                              taken->states.bytes, taken->work.bytes};
+        *held = (moe_holding){taken->dense.bytes,  taken->experts.bytes, taken->kv.bytes,
+                              taken->states.bytes, taken->work.bytes,    taken->cache.bytes};
         held->work += home == MOE_CPU
                           ? moe_cpu_workspace(&capacity->cpu, &limits) + footprint.pinned
                           : moe_gpu_workspace(&limits);

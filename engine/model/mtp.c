@@ -49,14 +49,15 @@ static moe_matrix half_of(moe_matrix join, int which)
     return join;
 }
 
-/* Leaves the layer's input in x, and its first norm in `normed`. */
-static void join(const moe_pass *p)
+/* The layer's input is then x plus `mixed`. */
+static void join(moe_pass *p)
 {
     const moe_forward *f = p->f;
     const moe_mtp *w = &f->mtp.weights;
     const moe_stage *s = p->at;
     const moe_matrix of_token = half_of(w->join, 0), of_hidden = half_of(w->join, 1);
 
+    p->x = s->x;
     moe_take_rows(p, s->x, f->mtp.hidden, moe_first_hidden(&f->capacity) + f->capacity.tokens,
                   s->followed, p->tokens);
     moe_add_norm(p, NULL, w->hidden_gain);
@@ -64,7 +65,6 @@ static void join(const moe_pass *p)
     embed(p);
     moe_add_norm(p, NULL, w->embedding_gain);
     moe_project(p, &(moe_product){&of_token, s->x}, 1, s->normed);
-    moe_add_norm(p, s->mixed, layer_of(f)->weights.mixer_gain);
 }
 
 int moe_follow_trunk(moe_pass *p)
@@ -76,7 +76,7 @@ int moe_follow_trunk(moe_pass *p)
             moe_carry_hidden(p->f, step->saves[i].slot, run->first + step->saves[i].after - 1);
         moe_carry_hidden(p->f, run->slot, run->first + run->count - run->drafts - 1);
     }
-    return moe_store_keys(p, layer_of(p->f));
+    return moe_store_keys(p, layer_of(p->f), p->at->mixed);
 }
 
 static int guess(moe_pass *p)
@@ -84,9 +84,9 @@ static int guess(moe_pass *p)
     const moe_placed_mtp *mtp = &p->f->mtp;
     const moe_stage *s = p->at;
     join(p);
-    if (moe_mix(p, layer_of(p->f)) || moe_feed_forward(p, layer_of(p->f)))
+    if (moe_mix(p, layer_of(p->f), s->mixed) || moe_feed_forward(p, layer_of(p->f)))
         return -1;
-    moe_settle_and_norm(p, mtp->weights.final_gain);
+    moe_add_norm(p, moe_settle(p), mtp->weights.final_gain);
     moe_keep_hidden(p);
     s->device->ops->sift(s->device, s->guesses, &mtp->sieve, s->normed, p->tokens);
     if (s != p->cpu)
@@ -103,6 +103,7 @@ const moe_guess *moe_forward_draft(moe_forward *forward, const moe_chunk *chunks
     moe_pass p = moe_pass_at(forward, moe_head_home(&forward->capacity.placement), err);
     if (guess(&p))
         return NULL;
+    moe_gather(forward, false);
     for (int i = 0; i < count; i++)
         forward->mtp.drafted_rows[chunks[i].slot] = moe_first_hidden(&forward->capacity) + i;
     *each = forward->mtp.sieve.lots;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/model/pass.h"
+#include "engine/model/offload/offload.h"
 
 int moe_stage_status(const moe_stage *stage, const char *fault, moe_error *err)
 {
@@ -42,7 +42,7 @@ static int open_gpu(moe_forward *f, const moe_weights *weights, int gpu, size_t 
     const moe_limits limits = moe_limits_of(weights, &f->capacity, 1 + gpu);
     const moe_gpu_options options = {.uuid = gpus->uuids[gpu],
                                      .arena = gpus->no_arena ? 0 : arena,
-                                     .no_tensor_cores = gpus->no_tensor_cores};
+                                     .variants = gpus->variants[gpu]};
     moe_stage *stage = &f->stages[1 + gpu];
     moe_gpu_error why = {0};
     snprintf(stage->uuid, sizeof(stage->uuid), "%s", options.uuid);
@@ -77,7 +77,7 @@ static int check_reserved(const moe_forward *f, const moe_accounts *accounts,
     bool failed = pinned->failed;
     for (const moe_accounts *a = accounts; a <= accounts + f->capacity.placement.gpu_count; a++)
         failed |= a->dense.failed || a->experts.failed || a->kv.failed || a->states.failed ||
-                  a->work.failed;
+                  a->work.failed || a->cache.failed;
     if (failed)
         return moe_fail(err, MOE_E_SYSTEM, "cannot reserve %zu MiB for the context and the batch",
                         mebibytes(ram));
@@ -93,7 +93,7 @@ static int open_forward(moe_forward *f, const moe_weights *weights, moe_gpus *gp
     moe_accounts accounts[MOE_MAX_HOMES];
     for (int home = 0; home < MOE_MAX_HOMES; home++) {
         const moe_reserver empty = {.device = f->stages[home].device};
-        accounts[home] = (moe_accounts){empty, empty, empty, empty, empty};
+        accounts[home] = (moe_accounts){empty, empty, empty, empty, empty, empty};
     }
     moe_reserver pinned = {.device = f->stages[1].device};
 
@@ -102,6 +102,8 @@ static int open_forward(moe_forward *f, const moe_weights *weights, moe_gpus *gp
     if (check_reserved(f, accounts, &pinned, footprint.ram, err) ||
         moe_place_weights(f, weights, accounts, gpus, err))
         return -1;
+    MOE_EACH_OFFLOAD (stage, f)
+        moe_open_offload(f, weights, (int)(stage - f->stages));
     return check_reserved(f, accounts, &pinned, footprint.ram, err);
 }
 

@@ -1,6 +1,8 @@
 /* What comes back from a step: shortlists made where the logits are, or whole rows. */
 #include "engine/model/pass.h"
 
+#define FEWEST_EDITS 256
+
 static const moe_stage *head_stage(const moe_forward *forward)
 {
     return &forward->stages[moe_head_home(&forward->capacity.placement)];
@@ -33,6 +35,16 @@ static bool is_sound(const moe_forward *f)
     return true;
 }
 
+/* Penalties add an edit at most steps, and a copy of a new size could not be replayed. */
+static size_t steady_edits(const moe_forward *f)
+{
+    const int count = f->shortlisting.edit_count, room = f->capacity.outputs * MOE_EDITS;
+    int rounded = count ? FEWEST_EDITS : 0;
+    while (rounded < count)
+        rounded *= 2;
+    return rounded < room ? rounded : room;
+}
+
 static void make_shortlists(const moe_forward *f, const moe_stage *head)
 {
     const moe_shortlisting *asked = &f->shortlisting;
@@ -50,7 +62,7 @@ static void make_shortlists(const moe_forward *f, const moe_stage *head)
     const moe_backend *ops = device->ops;
 
     ops->upload(device, gpu->filters, host->filters, asked->filter_count * sizeof(moe_filter));
-    ops->upload(device, gpu->edits, host->edits, asked->edit_count * sizeof(moe_edit));
+    ops->upload(device, gpu->edits, host->edits, steady_edits(f) * sizeof(moe_edit));
     ops->upload(device, gpu->masks, host->masks, asked->mask_count * mask_bytes);
     ops->shortlist(device, gpu->lists, &selection, head->logits);
     ops->download(device, host->lists, gpu->lists, asked->filter_count * sizeof(moe_shortlist));
@@ -65,6 +77,7 @@ int moe_forward_finish(moe_forward *forward, moe_error *err)
             return moe_fail(err, MOE_E_SYSTEM, "a shortlist's filter is out of range");
         make_shortlists(forward, head);
     }
+    moe_gather(forward, false);
     if (moe_stage_wait(head, err))
         return -1;
     forward->unfinished = false;

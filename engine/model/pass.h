@@ -16,6 +16,9 @@ typedef struct moe_homes {
 moe_homes moe_layer_homes(const moe_weights *weights, const moe_placement *placement, int layer);
 int moe_embedding_home(const moe_weights *weights, const moe_placement *placement);
 
+/* Whether the layer is on this GPU, which caches or streams the experts that it keeps in RAM. */
+bool moe_is_guest(const moe_weights *weights, const moe_placement *placement, int layer, int home);
+
 static inline int moe_head_home(const moe_placement *placement)
 {
     return placement->gpu_count;
@@ -30,6 +33,7 @@ typedef struct moe_placed_layer {
     moe_homes homes;
     moe_layer weights;
     moe_experts experts;
+    int guest; /* its number among its GPU's guests, if it is one */
     uint8_t *key_pages, *value_pages;
     float *states;
     moe_journal journal;
@@ -56,11 +60,14 @@ typedef struct moe_step_counts {
     int drafts;
 } moe_step_counts;
 
+typedef struct moe_offload moe_offload;
+
 /* One device's part in the pass. Those of the CPU's buffers that a GPU copies are pinned. */
 typedef struct moe_stage {
     moe_device *device;
     char uuid[sizeof(((moe_gpu_info *)0)->uuid)];
     bool attends;
+    moe_offload *offload; /* NULL unless it has guests */
 
     uint8_t *inputs; /* all that follows from a step's chunks but their pages, packed */
     int32_t *pages;  /* [slot][capacity.pages], kept from step to step */
@@ -75,6 +82,7 @@ typedef struct moe_stage {
     float *normed;    /* and then the choices of experts, so that one copy takes both */
     float *projected; /* each of a mixer's inputs in turn, likewise */
     float *logits;    /* [output][vocab] */
+    float *other_x;   /* one row, since a fused norm cannot add in place; NULL on the CPU */
     moe_guess *guesses;
 } moe_stage;
 
@@ -101,6 +109,8 @@ struct moe_forward {
 
     moe_step_counts counts; /* of the last step to start */
     bool unfinished;        /* a GPU may still be copying its pinned buffers */
+    bool gathering;         /* the step's work, to replay it */
+    int pages_used;
     moe_shortlisting shortlisting;
     moe_selection_room on_host, on_gpu;
     uint8_t *parcel; /* pinned room for a page, unless all KV is in RAM */
@@ -129,8 +139,14 @@ static inline int moe_query_width(const moe_shape *shape)
 
 /* The fields of moe_holding, as they are reserved or only counted. */
 typedef struct moe_accounts {
-    moe_reserver dense, experts, kv, states, work;
+    moe_reserver dense, experts, kv, states, work, cache;
 } moe_accounts;
+
+void *moe_reserve_pinned(moe_reserver *pinned, size_t size);
+
+/* One of a GPU's largest arrays of activations, as far as a step of so many tokens uses it. */
+#define MOE_ACTIVATIONS 5
+moe_mapping moe_activation(const moe_stage *stage, const moe_shape *shape, int which, int tokens);
 
 /* Reserves, or only counts, every buffer of `forward`. `accounts` has one for each home. */
 void moe_reserve_memory(moe_forward *forward, const moe_weights *weights, moe_accounts *accounts,
@@ -154,6 +170,16 @@ size_t moe_inputs_bytes(const moe_shape *shape, const moe_step_counts *counts);
  */
 int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bool drafting,
                     moe_error *err);
+
+/* Tells each GPU, and so starts what it has gathered. */
+void moe_gather(moe_forward *forward, bool gathering);
+
+/* Before a page is written. */
+static inline void moe_claim_page(moe_forward *forward, int page)
+{
+    if (page >= forward->pages_used)
+        moe_forward_use_pages(forward, page + 1);
+}
 
 /* open.c */
 

@@ -46,6 +46,13 @@ moe_homes moe_layer_homes(const moe_weights *weights, const moe_placement *place
     return (moe_homes){MOE_CPU, MOE_CPU, MOE_CPU};
 }
 
+bool moe_is_guest(const moe_weights *weights, const moe_placement *placement, int layer, int home)
+{
+    const moe_homes homes = moe_layer_homes(weights, placement, layer);
+    return (placement->streams || placement->caches) && weights->layers[layer].experts &&
+           homes.dense == home && homes.experts != home;
+}
+
 int moe_embedding_home(const moe_weights *weights, const moe_placement *placement)
 {
     return weights->embedding.data == weights->head.data ? moe_head_home(placement) : MOE_CPU;

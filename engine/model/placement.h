@@ -13,14 +13,17 @@
  * The GPUs take the last layers, each a consecutive share, and the last GPU takes the head. Any
  * layers before theirs are wholly on the CPU, so a zeroed placement is all on the CPU. Embeddings
  * are looked up on the CPU, unless they are tied to a head that is on a GPU. No matrix is on two
- * devices, so unified memory needs no placement of its own. An MTP block goes as the last layer
- * does.
+ * devices, but for cached experts. An MTP block goes as the last layer does.
  */
 typedef struct moe_placement {
     int gpu_count;
     int layers[MOE_MAX_GPUS];        /* 1 or more each */
     int expert_layers[MOE_MAX_GPUS]; /* how many of those, from the first, keep their experts */
     bool cpu_kv;                     /* KV is in RAM, and the CPU attends */
+
+    /* Of the experts that a GPU's layers keep in RAM. */
+    bool streams, caches;
+    size_t cache_bytes[MOE_MAX_GPUS]; /* beside what the cache borrows */
 } moe_placement;
 
 typedef struct moe_capacity {
@@ -43,12 +46,13 @@ size_t moe_state_bytes(const moe_weights *weights);
 typedef struct moe_holding {
     size_t dense, experts; /* weights; the CPU's are those that it reads in the mapped files */
     size_t kv, states;
-    size_t work; /* activations, logits, the step's inputs and the device's workspace */
+    size_t work;  /* activations, logits, the step's inputs and the device's workspace */
+    size_t cache; /* of experts */
 } moe_holding;
 
 static inline size_t moe_holding_total(const moe_holding *held)
 {
-    return held->dense + held->experts + held->kv + held->states + held->work;
+    return held->dense + held->experts + held->kv + held->states + held->work + held->cache;
 }
 
 typedef struct moe_footprint {

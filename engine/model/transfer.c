@@ -52,6 +52,7 @@ static void move_state(const moe_forward *f, transfer move)
 
 void moe_forward_copy_page(moe_forward *forward, int to, int from)
 {
+    moe_claim_page(forward, to);
     move_page(forward, (transfer){.index = to, .copy_from = from});
 }
 
@@ -73,6 +74,7 @@ void moe_forward_export_page(moe_forward *forward, int page, void *to)
 
 void moe_forward_import_page(moe_forward *forward, int page, const void *from)
 {
+    moe_claim_page(forward, page);
     move_page(forward, (transfer){.index = page, .import_from = from});
 }
 

@@ -25,16 +25,23 @@ typedef struct strain {
     int tightest;
 } strain;
 
-/* Counts the placement as it stands. */
-static strain measure(moe_engine_plan *engine, const moe_weights *weights)
+void moe_count_cards(moe_engine_plan *engine, const moe_weights *weights)
 {
     engine->footprint = moe_forward_footprint(weights, &engine->capacity);
-    strain found = {.worst = INT64_MIN};
     for (int i = 0; i < card_count(engine); i++) {
         moe_lease *lease = &engine->leases[i];
         const size_t arena = moe_holding_total(&engine->footprint.gpus[i]);
         lease->bytes = (arena + MOE_GPU_PAGE - 1) / MOE_GPU_PAGE * MOE_GPU_PAGE +
                        moe_gpu_context_bytes(lease->card) + MOE_GPU_CODE_BYTES;
+    }
+}
+
+static strain measure(moe_engine_plan *engine, const moe_weights *weights)
+{
+    moe_count_cards(engine, weights);
+    strain found = {.worst = INT64_MIN};
+    for (int i = 0; i < card_count(engine); i++) {
+        const moe_lease *lease = &engine->leases[i];
         const int64_t over = (int64_t)lease->bytes - (int64_t)lease->budget;
         found.over += excess(lease->bytes, lease->budget);
         if (over > found.worst) {
@@ -162,6 +169,7 @@ bool moe_arrange(moe_allotment *plan)
     quotas->state_bytes = moe_state_bytes(plan->weights);
 
     bool fits = true;
+    quotas->streams = false;
     for (int i = 0; i < plan->engine_count; i++) {
         moe_engine_plan *engine = &plan->engines[i];
         moe_capacity *capacity = &engine->capacity;
@@ -173,6 +181,8 @@ bool moe_arrange(moe_allotment *plan)
         capacity->key_type = plan->key_type;
         capacity->value_type = plan->value_type;
         fits &= arrange_engine(engine, plan->weights);
+        quotas->streams |=
+            capacity->placement.streams && moe_gpu_expert_layers(engine) < moe_gpu_layers(engine);
     }
     moe_count_ram(plan);
     return fits;

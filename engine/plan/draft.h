@@ -88,6 +88,9 @@ void moe_set_budgets(const moe_draft *draft, moe_allotment *plan, moe_claim clai
  */
 bool moe_arrange(moe_allotment *plan);
 
+/* Sets the footprint and the leases' bytes from the placement as it stands. */
+void moe_count_cards(moe_engine_plan *engine, const moe_weights *weights);
+
 /* ram.c */
 
 /* Of the first `count` models. Weights that several map count once. */

@@ -25,6 +25,7 @@ typedef struct moe_engine_plan {
     moe_footprint footprint;
     moe_lease leases[MOE_MAX_GPUS]; /* one for each of the placement's GPUs */
     moe_bounds layers, experts;     /* how many layers the planner may still put on cards */
+    int expert_room;                /* layers whose experts would fit the cards, without a cache */
 } moe_engine_plan;
 
 /* One model's part of the machine. */

@@ -82,6 +82,22 @@ static void say_speculation(const writer *out, const moe_allotment *plan)
         say(out, MOE_LOG_WARN, "the MTP block is not used: %s", plan->mtp_fault);
 }
 
+static void say_offload(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
+{
+    const moe_placement *placement = &engine->capacity.placement;
+    if (!plan->weights->shape.experts || moe_gpu_expert_layers(engine) == moe_gpu_layers(engine))
+        return;
+    uint64_t pool = 0;
+    for (int i = 0; i < card_count(engine); i++)
+        pool += engine->footprint.gpus[i].cache;
+    char cached[96] = "none is cached";
+    if (placement->caches)
+        snprintf(cached, sizeof(cached), "hot ones are cached in %s%sGPU memory that is not in use",
+                 pool ? moe_format_size(pool).text : "", pool ? " and in " : "");
+    say(out, MOE_LOG_NOTICE, "experts in RAM: %s; %s", cached,
+        placement->streams ? "prompts stream them to the GPU" : "prompts run them on the CPU");
+}
+
 static moe_size_text cell(uint64_t bytes)
 {
     return bytes ? moe_format_size(bytes) : (moe_size_text){"-"};
@@ -94,9 +110,10 @@ static void say_row(const writer *out, const char *name, int layers, const moe_h
 {
     char count[16];
     snprintf(count, sizeof(count), "%d", layers);
-    say(out, MOE_LOG_NOTICE, ROW, name, count, cell(held->dense).text, cell(held->experts).text,
-        cell(held->kv).text, cell(held->states).text,
-        cell(total - weights_in(held) - held->kv - held->states).text, cell(total).text, remark);
+    say(out, MOE_LOG_NOTICE, ROW, name, count, cell(held->dense).text,
+        cell(held->experts + held->cache).text, cell(held->kv).text, cell(held->states).text,
+        cell(total - weights_in(held) - held->cache - held->kv - held->states).text,
+        cell(total).text, remark);
 }
 
 static void say_table(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
@@ -174,6 +191,7 @@ void moe_describe_plan(const moe_allotment *plan, int engine, moe_line_sink sink
     const writer out = {sink, context};
     say_settings(&out, plan, &plan->engines[engine]);
     say_table(&out, plan, &plan->engines[engine]);
+    say_offload(&out, plan, &plan->engines[engine]);
     say_speculation(&out, plan);
     say_warnings(&out, plan, &plan->engines[engine]);
 }
@@ -213,6 +231,7 @@ static void put_card(moe_buf *out, const moe_allotment *plan, const moe_engine_p
     put_number(out, "bytes", lease->bytes);
     put_number(out, "dense_bytes", held->dense);
     put_number(out, "expert_bytes", held->experts);
+    put_number(out, "expert_cache_bytes", held->cache);
     put_number(out, "kv_bytes", held->kv);
     put_number(out, "state_bytes", held->states);
     put_number(out, "work_bytes", held->work);
@@ -247,6 +266,8 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     put_count(out, "layers", plan->weights->shape.layers);
     put_count(out, "gpu_layers", gpu_layers);
     put_count(out, "cpu_expert_layers", cpu_experts);
+    put_flag(out, "caches_experts", plan->engines->capacity.placement.caches);
+    put_flag(out, "streams_experts", plan->quotas.streams);
     put_number(out, "ram_bytes", plan->weight_bytes + plan->bytes);
     put_number(out, "ram_weight_bytes", plan->weight_bytes);
     put_number(out, "cache_bytes", plan->quotas.cache_bytes * (uint64_t)plan->engine_count);

@@ -383,6 +383,7 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
     moe_share_batch(scheduler);
     const double began = scheduler->clock();
     const int chunks = write_chunks(scheduler, began);
+    moe_forward_use_pages(scheduler->forward, moe_store_extent(scheduler->roster.pages));
     if (moe_add_drafts(scheduler, err) < 0 || moe_score_seats(scheduler, chunks, err) < 0)
         return -1;
 

@@ -37,6 +37,7 @@ typedef struct moe_quotas {
     size_t page_bytes, state_bytes;
     uint64_t cache_bytes; /* for saved prompts in RAM; at 0 none is reused */
     moe_speculation speculation;
+    bool streams; /* experts, so that a step of prompts takes long however narrow it is */
 } moe_quotas;
 
 static inline int moe_pages_for(int tokens)

@@ -5,6 +5,8 @@
 
 /* Beside running streams, prompts get as many tokens a step as take about this long. */
 #define SHARED_STEP_MS 500.0
+/* Most of a streamed step's time is the same at any width, and is wasted on a narrow one. */
+#define SHARED_STREAMED_STEP_MS 2000.0
 #define LEAST_NARROW 32
 
 /* Keys get a step's prompt tokens in about this many portions. */
@@ -49,7 +51,9 @@ static moe_seat *shortest_prompt(const moe_scheduler *scheduler, const moe_party
 
 static int narrow_width(const moe_scheduler *scheduler)
 {
-    return (int)fmax(LEAST_NARROW, fmin(scheduler->narrow, scheduler->roster.quotas.batch / 4.0));
+    const moe_quotas *quotas = &scheduler->roster.quotas;
+    const double longer = quotas->streams ? SHARED_STREAMED_STEP_MS / SHARED_STEP_MS : 1;
+    return (int)fmax(LEAST_NARROW, fmin(scheduler->narrow * longer, quotas->batch / 4.0));
 }
 
 void moe_measure_step(moe_scheduler *scheduler, int prompt_tokens, double ms)

@@ -38,4 +38,13 @@ size_t moe_cpu_workspace(const moe_cpu_options *options, const moe_limits *limit
 /* Returns NULL when memory or threads run out. One thread at a time may use the device. */
 moe_device *moe_cpu_open(const moe_cpu_options *options, const moe_limits *limits);
 
+typedef struct moe_piece {
+    uint8_t *to;
+    const uint8_t *from;
+    size_t size;
+} moe_piece;
+
+/* With all of the device's threads, since one cannot keep a bus busy. */
+void moe_cpu_copy(moe_device *device, const moe_piece *pieces, int count);
+
 #endif

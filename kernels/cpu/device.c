@@ -11,6 +11,8 @@
 /* From here on an operation is bound by arithmetic, not by memory. */
 #define BATCH_TOKENS 32
 
+#define COPY_PARTS 4
+
 typedef struct moe_allocation {
     struct moe_allocation *next;
 } moe_allocation;
@@ -67,9 +69,26 @@ static void clear(moe_device *device, void *to, size_t size)
     memset(to, 0, size);
 }
 
-static void mark(moe_device *device)
+static void ferry(moe_device *device, moe_lane lane, void *to, const void *from, size_t size)
 {
-    (void)device;
+    (void)lane;
+    copy(device, to, from, size);
+}
+
+static void pass_fence(moe_device *device, moe_lane lane, int fence)
+{
+    (void)device, (void)lane, (void)fence;
+}
+
+static int reached(moe_device *device, int fence, bool wait)
+{
+    (void)device, (void)fence, (void)wait;
+    return 1;
+}
+
+static void gather(moe_device *device, bool gathering)
+{
+    (void)device, (void)gathering;
 }
 
 /* Operations finish before they return. */
@@ -91,8 +110,11 @@ static const moe_backend cpu_backend = {
     .copy = copy,
     .clear = clear,
     .wait = wait_device,
-    .mark = mark,
-    .wait_mark = wait_device,
+    .ferry = ferry,
+    .signal = pass_fence,
+    .await = pass_fence,
+    .reached = reached,
+    .gather = gather,
     .lookup = moe_cpu_lookup,
     .add_norm = moe_cpu_add_norm,
     .project = moe_cpu_project,
@@ -101,6 +123,7 @@ static const moe_backend cpu_backend = {
     .route = moe_cpu_route,
     .mlp = moe_cpu_mlp,
     .experts = moe_cpu_experts,
+    .sorted_experts = moe_cpu_sorted_experts,
     .sift = moe_cpu_sift,
 };
 
@@ -178,6 +201,20 @@ void moe_cpu_run(const moe_cpu *cpu, int tokens, moe_task_fn *fn, const void *jo
         moe_cpu_rehearse(cpu, moe_cpu_threads(cpu, tokens), fn, job, tasks);
     else
         moe_pool_run(cpu->pool, moe_cpu_threads(cpu, tokens), fn, job, tasks);
+}
+
+static void copy_task(const void *job, int task, int thread)
+{
+    const moe_piece *piece = (const moe_piece *)job + task / COPY_PARTS;
+    const size_t each = moe_grains(piece->size / COPY_PARTS + 1), at = task % COPY_PARTS * each;
+    (void)thread;
+    if (at < piece->size)
+        memcpy(piece->to + at, piece->from + at, piece->size - at < each ? piece->size - at : each);
+}
+
+void moe_cpu_copy(moe_device *device, const moe_piece *pieces, int count)
+{
+    moe_cpu_run((moe_cpu *)device, BATCH_TOKENS, copy_task, pieces, count * COPY_PARTS);
 }
 
 typedef struct row_job {

@@ -98,6 +98,8 @@ void moe_cpu_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const float
                  const float *in, int tokens);
 void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
                      const moe_choice *choices, int used, const float *in, int tokens);
+void moe_cpu_sorted_experts(moe_device *device, float *sum, const moe_experts *experts,
+                            const moe_sorting *part, const float *in);
 void moe_cpu_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
                   int tokens);
 

@@ -169,7 +169,6 @@ static void run_panels(mlp_job *job, moe_task_fn *fn, const moe_matrix *matrix, 
 static void compute_hidden(mlp_job *job, int tokens)
 {
     const moe_cpu *cpu = job->cpu;
-    moe_input_prepare(cpu, &job->input, tokens);
     run_panels(job, gate_up_task, &cpu->groups->mlp->gate, tokens, tokens);
     moe_cpu_run(cpu, tokens, quantize_task, job, job->groups);
 }
@@ -183,25 +182,46 @@ void moe_cpu_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const float
 
     mlp_job job = new_job(cpu, sum, mlp, in);
     add_groups(&job, mlp, 0, tokens);
+    moe_input_prepare(cpu, &job.input, tokens);
     compute_hidden(&job, tokens);
     run_panels(&job, dense_down_task, &mlp->down, tokens, tokens);
 }
 
+static void add_experts(mlp_job *job, int tokens)
+{
+    const moe_cpu *cpu = job->cpu;
+    compute_hidden(job, tokens);
+    if (tokens <= MOE_GATHERED_TOKENS) {
+        run_panels(job, gathered_down_task, &cpu->groups->mlp->down, tokens, 1);
+        return;
+    }
+    /* Wide spans reread the hidden rows less often; several a thread even out the finish. */
+    const int width = job->input.cols, tasks = 8 * moe_cpu_threads(cpu, tokens);
+    job->height = MOE_PANEL * imax(1, width / MOE_PANEL / tasks);
+    moe_cpu_run(cpu, tokens, routed_down_task, job, ceil_div(width, job->height));
+}
+
+static bool is_here(const moe_experts *experts, const moe_choice *choice)
+{
+    return choice->expert >= 0 && experts->views[choice->expert].gate.data;
+}
+
 /* A counting sort, which leaves each expert's end in expert_ends. */
-static void sort_choices(const moe_cpu *cpu, int experts, const moe_choice *choices, int count)
+static void sort_choices(const moe_cpu *cpu, const moe_experts *experts, const moe_choice *choices,
+                         int count)
 {
     int *cursors = cpu->expert_ends;
-    memset(cursors, 0, experts * sizeof(int));
+    memset(cursors, 0, experts->count * sizeof(int));
     for (int i = 0; i < count; i++)
-        if (choices[i].expert >= 0)
+        if (is_here(experts, &choices[i]))
             cursors[choices[i].expert]++;
-    for (int expert = 0, start = 0; expert < experts; expert++) {
+    for (int expert = 0, start = 0; expert < experts->count; expert++) {
         const int chosen = cursors[expert];
         cursors[expert] = start;
         start += chosen;
     }
     for (int i = 0; i < count; i++)
-        if (choices[i].expert >= 0)
+        if (is_here(experts, &choices[i]))
             cpu->sorted[cursors[choices[i].expert]++] = choices[i];
 }
 
@@ -209,7 +229,7 @@ void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
                      const moe_choice *choices, int used, const float *in, int tokens)
 {
     const moe_cpu *cpu = (moe_cpu *)device;
-    sort_choices(cpu, experts->count, choices, tokens * used);
+    sort_choices(cpu, experts, choices, tokens * used);
 
     mlp_job job = new_job(cpu, sum, experts->views, in);
     for (int expert = 0; expert < experts->count; expert++)
@@ -217,14 +237,33 @@ void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
                    cpu->expert_ends[expert]);
     if (!job.groups)
         return;
-    compute_hidden(&job, tokens);
+    moe_input_prepare(cpu, &job.input, tokens);
+    add_experts(&job, tokens);
+}
 
-    if (tokens <= MOE_GATHERED_TOKENS) {
-        run_panels(&job, gathered_down_task, &experts->views->down, tokens, 1);
-        return;
+void moe_cpu_sorted_experts(moe_device *device, float *sum, const moe_experts *experts,
+                            const moe_sorting *part, const float *in)
+{
+    const moe_cpu *cpu = (moe_cpu *)device;
+    for (int i = 0; i < part->count; i++)
+        cpu->sorted[i] = part->choices[part->sorted[part->first + i]];
+
+    mlp_job job = new_job(cpu, sum, experts->views, in);
+    for (int i = 0, first = 0; i < part->group_count; i++) {
+        const moe_choice_group *group = &part->groups[i];
+        const int end = group->first + group->count - part->first;
+        if (i + 1 < part->group_count && group[1].expert == group->expert)
+            continue;
+        add_groups(&job, &experts->views[group->expert], first, end);
+        first = end;
     }
-    /* Wide spans reread the hidden rows less often; several a thread even out the finish. */
-    const int width = job.input.cols, tasks = 8 * moe_cpu_threads(cpu, tokens);
-    job.height = MOE_PANEL * imax(1, width / MOE_PANEL / tasks);
-    moe_cpu_run(cpu, tokens, routed_down_task, &job, ceil_div(width, job.height));
+    /* A later part may need a form that this one does not. */
+    for (const moe_mlp *view = experts->views; view < experts->views + experts->count; view++) {
+        moe_input_need(&job.input, &view->gate);
+        moe_input_need(&job.input, &view->up);
+    }
+    if (!part->again)
+        moe_input_prepare(cpu, &job.input, part->tokens);
+    if (job.groups)
+        add_experts(&job, part->tokens);
 }

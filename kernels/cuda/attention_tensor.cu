@@ -355,7 +355,7 @@ template <int Size> static void launch(moe_gpu *gpu, attention_job *job, const m
 bool moe_attend_on_tensor_cores(moe_gpu *gpu, attention_job *job, const moe_step *step)
 {
     const int size = job->layer.head_size;
-    if (!gpu->tensor_cores || (size != 128 && size != 256))
+    if (!(gpu->variants & MOE_TENSOR_ATTENTION) || (size != 128 && size != 256))
         return false;
     (size == 128 ? launch<128> : launch<256>)(gpu, job, step);
     return true;

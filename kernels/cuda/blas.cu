@@ -21,6 +21,7 @@ static element element_of(input_form form)
 static void multiply(moe_gpu *gpu, float *out, int width, const moe_matrix &matrix,
                      const product_input &input, input_form form, product_result result)
 {
+    moe_main_lane(gpu);
     if (gpu->fault[0] || !matrix.rows || !input.rows)
         return;
     const element each = element_of(form);

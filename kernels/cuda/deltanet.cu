@@ -347,9 +347,12 @@ void moe_cuda_deltanet(moe_device *device, const moe_deltanet *layer, const moe_
     moe_gpu *gpu = moe_gpu_enter(device);
     const int size = layer->head_size, rows = step->tokens * layer->value_heads;
     const size_t channels = moe_deltanet_channels(layer->key_heads, layer->value_heads, size);
+    /* No kernel reads it, and it would keep a step from being replayed. */
+    moe_step steady = *step;
+    steady.longest_context = 0;
     const deltanet_job job = {
         *layer,
-        *step,
+        steady,
         moe_scratch{gpu}.take<float>(step->tokens * channels),
         (int)channels,
         moe_deltanet_state(layer->key_heads, layer->value_heads, size, layer->conv_taps),

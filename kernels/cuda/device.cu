@@ -1,4 +1,4 @@
-/* Opens a GPU as a device: its stream, its kernels, cuBLAS and its table of operations. */
+/* Opens a GPU as a device: its lanes, its kernels, cuBLAS and its table of operations. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,38 +44,25 @@ bool moe_gpu_check(moe_gpu *gpu, cublasStatus_t status, const char *doing)
     return !gpu->fault[0];
 }
 
-static const char *wait_all(moe_device *device)
+static void *confine(moe_device *device, int tokens)
 {
-    moe_gpu *gpu = moe_gpu_enter(device);
-    return moe_gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "computing") ? nullptr
-                                                                               : gpu->fault;
-}
-
-static void mark(moe_device *device)
-{
-    moe_gpu *gpu = moe_gpu_enter(device);
-    moe_gpu_check(gpu, cudaEventRecord(gpu->marked, gpu->stream), "computing");
-}
-
-static const char *wait_mark(moe_device *device)
-{
-    moe_gpu *gpu = moe_gpu_enter(device);
-    return moe_gpu_check(gpu, cudaEventSynchronize(gpu->marked), "computing") ? nullptr
-                                                                              : gpu->fault;
+    auto *gpu = (moe_gpu *)device;
+    gpu->limits.tokens = tokens;
+    gpu->scratch_bytes = moe_grains(moe_cuda_scratch_bytes(&gpu->limits));
+    return gpu->scratch;
 }
 
 static void close_device(moe_device *device)
 {
     moe_gpu *gpu = moe_gpu_enter(device);
-    if (gpu->stream)
-        cudaStreamSynchronize(gpu->stream);
+    for (cudaStream_t lane : gpu->lanes)
+        if (lane)
+            cudaStreamSynchronize(lane);
     if (gpu->cublas)
         cublasDestroy_v2(gpu->cublas);
+    moe_close_tape(gpu);
     moe_cuda_close_memory(gpu);
-    if (gpu->marked)
-        cudaEventDestroy(gpu->marked);
-    if (gpu->stream)
-        cudaStreamDestroy(gpu->stream);
+    moe_cuda_close_lanes(gpu);
     cudaGetLastError();
     free(gpu);
 }
@@ -91,9 +78,13 @@ static const moe_backend cuda_backend = {
     .read = moe_cuda_read,
     .copy = moe_cuda_copy,
     .clear = moe_cuda_clear,
-    .wait = wait_all,
-    .mark = mark,
-    .wait_mark = wait_mark,
+    .wait = moe_cuda_wait,
+    .ferry = moe_cuda_ferry,
+    .signal = moe_cuda_signal,
+    .await = moe_cuda_await,
+    .reached = moe_cuda_reached,
+    .gather = moe_cuda_gather,
+    .confine = confine,
     .lookup = moe_cuda_lookup,
     .add_norm = moe_cuda_add_norm,
     .project = moe_cuda_project,
@@ -102,9 +93,25 @@ static const moe_backend cuda_backend = {
     .route = moe_cuda_route,
     .mlp = moe_cuda_mlp,
     .experts = moe_cuda_experts,
+    .sorted_experts = moe_cuda_sorted_experts,
     .sift = moe_cuda_sift,
     .shortlist = moe_cuda_shortlist,
+    .norm_project = moe_cuda_norm_project,
+    .mlp_experts = moe_cuda_mlp_experts,
 };
+
+static void settle_variants(moe_gpu *gpu, const moe_variants &asked, bool tensor_cores)
+{
+    const unsigned guessed = MOE_ALL_VARIANTS & ~(tensor_cores ? 0 : MOE_TENSOR_VARIANTS);
+    gpu->variants = (guessed | asked.with) & ~asked.without;
+
+    /* A tile keeps a multiprocessor busy for a whole row, so few tiles leave a large card idle. */
+    const int matvec_tokens = gpu->multiprocessors > 64 ? 32 : 16;
+    gpu->matvec_tokens = asked.matvec_tokens ? asked.matvec_tokens : matvec_tokens;
+    /* cuBLAS must win back the time of expanding weights, and does so sooner in a data centre. */
+    const int expanded_tokens = gpu->capability % 10 == 0 && gpu->capability <= 100 ? 128 : 256;
+    gpu->expanded_tokens = asked.expanded_tokens ? asked.expanded_tokens : expanded_tokens;
+}
 
 static bool learn_card(moe_gpu *gpu, const moe_gpu_options *options)
 {
@@ -114,7 +121,7 @@ static bool learn_card(moe_gpu *gpu, const moe_gpu_options *options)
     gpu->capability = card.major * 10 + card.minor;
     gpu->multiprocessors = card.multiProcessorCount;
     gpu->shared_bytes = (int)card.sharedMemPerBlockOptin;
-    gpu->tensor_cores = !options->no_tensor_cores && moe_cuda_has_tensor_cores(card);
+    settle_variants(gpu, options->variants, moe_cuda_has_tensor_cores(card));
     return true;
 }
 
@@ -141,27 +148,24 @@ static bool open_cublas(moe_gpu *gpu)
     void *workspace = moe_cuda_allocate(&gpu->device, MOE_CUBLAS_BYTES);
     /* Setting the stream forgets the workspace, so it comes first. */
     return workspace && moe_gpu_check(gpu, cublasCreate_v2(&gpu->cublas), doing) &&
-           moe_gpu_check(gpu, cublasSetStream_v2(gpu->cublas, gpu->stream), doing) &&
+           moe_gpu_check(gpu, cublasSetStream_v2(gpu->cublas, moe_main_lane(gpu)), doing) &&
            moe_gpu_check(gpu, cublasSetWorkspace_v2(gpu->cublas, workspace, MOE_CUBLAS_BYTES),
                          doing);
 }
 
 static bool start(moe_gpu *gpu, const moe_gpu_options *options)
 {
-    if (gpu->fault[0] || !learn_card(gpu, options) ||
-        !moe_gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking),
-                       "making a stream") ||
-        !moe_gpu_check(gpu, cudaEventCreateWithFlags(&gpu->marked, cudaEventDisableTiming),
-                       "making an event") ||
-        !load_kernels(gpu) || !moe_cuda_open_memory(gpu, options->arena))
+    if (gpu->fault[0] || !learn_card(gpu, options) || !moe_cuda_open_lanes(gpu) ||
+        !moe_open_tape(gpu) || !load_kernels(gpu) || !moe_cuda_open_memory(gpu, options->arena))
         return false;
     gpu->scratch_bytes = moe_grains(moe_cuda_scratch_bytes(&gpu->limits));
     gpu->scratch = (uint8_t *)moe_cuda_allocate(&gpu->device, gpu->scratch_bytes);
     /* A device without an arena is being checked, and a kernel must not get by on zeros here. */
     if (gpu->scratch && !options->arena)
-        moe_gpu_check(gpu, cudaMemsetAsync(gpu->scratch, 0xff, gpu->scratch_bytes, gpu->stream),
+        moe_gpu_check(gpu,
+                      cudaMemsetAsync(gpu->scratch, 0xff, gpu->scratch_bytes, moe_main_lane(gpu)),
                       "clearing memory");
-    return gpu->scratch && open_cublas(gpu) && !wait_all(&gpu->device);
+    return gpu->scratch && open_cublas(gpu) && !moe_cuda_wait(&gpu->device);
 }
 
 static moe_device *open_device(const moe_gpu_options *options, const moe_limits *limits,

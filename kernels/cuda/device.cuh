@@ -1,15 +1,18 @@
-/* An open GPU, and how its operations launch kernels. Everything runs on one stream. */
+/* An open GPU, and how its operations launch kernels. Each lane is a stream. */
 #ifndef MOE_KERNELS_CUDA_DEVICE_CUH
 #define MOE_KERNELS_CUDA_DEVICE_CUH
 
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
+#include <type_traits>
+
 extern "C" {
 #include "kernels/gpu.h"
 }
 
 struct moe_allocation;
+struct moe_tape;
 
 struct moe_gpu {
     moe_device device;
@@ -17,13 +20,15 @@ struct moe_gpu {
     int ordinal;
     int capability, multiprocessors;
     int shared_bytes; /* the most that one block can have */
-    bool tensor_cores;
+    unsigned variants;
+    int matvec_tokens, expanded_tokens; /* as in moe_variants, but settled */
 
-    cudaStream_t stream;
-    cudaEvent_t marked;
-    cublasHandle_t cublas; /* on `stream`, with its workspace set */
+    cudaStream_t lanes[MOE_LANES];
+    cudaEvent_t fences[MOE_FENCES];
+    moe_tape *tape;
+    cublasHandle_t cublas; /* on the main lane, with its workspace set */
     uint8_t *scratch;
-    size_t scratch_bytes;
+    size_t scratch_bytes; /* for `limits`, which `confine` changes */
 
     uint8_t *arena;
     size_t arena_left;
@@ -81,15 +86,49 @@ struct moe_grid {
     size_t shared_bytes = 0;
 };
 
-/* Does nothing for an empty grid or a failed device. */
+/* tape.cu. All work of the main lane passes through these, and none once the device has failed. */
+
+struct moe_argument {
+    const void *value;
+    size_t size;
+};
+
+constexpr int MOE_MOST_ARGUMENTS = 10;
+
+bool moe_open_tape(moe_gpu *gpu);
+void moe_close_tape(moe_gpu *gpu);
+void moe_tape_launch(moe_gpu *gpu, const void *kernel, const moe_grid &grid,
+                     const moe_argument *arguments, int count);
+/* A null `from` clears. */
+void moe_tape_copy(moe_gpu *gpu, void *to, const void *from, size_t size, cudaMemcpyKind kind);
+/* Starts what has been gathered, and returns the main lane for direct use. */
+cudaStream_t moe_main_lane(moe_gpu *gpu);
+
+/* Tapes are compared byte by byte. Stray padding costs a graph, but never a wrong result. */
+template <typename Value> moe_argument moe_argument_of(Value &value)
+{
+#if __has_builtin(__builtin_clear_padding) && !defined(__CUDA_ARCH__)
+    __builtin_clear_padding(&value);
+#endif
+    return {(const void *)&value, sizeof(Value)}; // NOLINT(bugprone-sizeof-expression)
+}
+
+template <typename... Parameters>
+void moe_launch_converted(moe_gpu *gpu, const moe_grid &grid, void (*kernel)(Parameters...),
+                          std::type_identity_t<Parameters>... values)
+{
+    static_assert(sizeof...(values) <= MOE_MOST_ARGUMENTS);
+    const moe_argument arguments[] = {moe_argument_of(values)...};
+    moe_tape_launch(gpu, (const void *)kernel, grid, arguments, sizeof...(values));
+}
+
+/* Does nothing for an empty grid. */
 template <auto Kernel, typename... Arguments>
 void moe_launch(moe_gpu *gpu, const moe_grid &grid, const Arguments &...arguments)
 {
     (void)&moe_listing<Kernel>;
-    if (gpu->fault[0] || !grid.blocks.x || !grid.blocks.y || !grid.blocks.z)
-        return;
-    Kernel<<<grid.blocks, grid.threads, grid.shared_bytes, gpu->stream>>>(arguments...);
-    moe_gpu_check(gpu, cudaGetLastError(), "launching a kernel");
+    if (grid.blocks.x && grid.blocks.y && grid.blocks.z)
+        moe_launch_converted(gpu, grid, Kernel, arguments...);
 }
 
 #endif

@@ -13,7 +13,8 @@ struct matvec_part {
 
 /*
  * Either separate matrices, or a gate and an up, which half of the block takes each. Those may be
- * the ones of a choice, which has an input of its own.
+ * the ones of a choice, which has an input of its own; the last two parts are then those of a
+ * shared expert.
  */
 struct matvec_job {
     matvec_part parts[MOST_MATRICES];
@@ -25,6 +26,8 @@ struct matvec_job {
     const moe_mlp *table;
     const moe_choice *choices;
     int used;
+    bool shared;   /* a lone token has one choice more */
+    moe_norm norm; /* gives the input, if it has a gain */
 };
 
 /* One turn of `part`, with this thread on `matrix`; the results go to rows `first_out` and on. */
@@ -79,16 +82,22 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 {
     moe_matrix chosen = {};
     size_t token = blockIdx.y;
-    if (job.choices) {
+    if (job.shared && blockIdx.y == job.used) {
+        chosen = job.parts[2 + takes_up(job)].matrix;
+        token = 0;
+    } else if (job.choices) {
         const int expert = job.choices[blockIdx.y].expert;
         if (expert < 0)
             return;
         chosen = *(takes_up(job) ? &job.table[expert].up : &job.table[expert].gate);
+        if (!chosen.data)
+            return;
         token = blockIdx.y / job.used;
     }
     const int cols = job.input.cols;
-    const block_input input =
-        quantize_in_block(job.input.floats + token * cols, 1, cols, job.quantized);
+    const float *floats =
+        job.norm.gain ? norm_in_block(job.norm, cols) : job.input.floats + token * cols;
+    const block_input input = quantize_in_block(floats, 1, cols, job.quantized);
 
 #pragma unroll 1
     for (int turn = blockIdx.x; turn < job.turns; turn += gridDim.x) {
@@ -121,8 +130,11 @@ static void launch(moe_gpu *gpu, const matvec_job &job)
 {
     const product_input &input = job.input;
     if (job.choices || goes_singly(gpu, input)) {
-        const dim3 blocks = matvec_blocks(gpu, job.turns, input.rows * std::max(job.used, 1));
-        const size_t shared = job.quantized ? quantized_bytes(input.cols) : 0;
+        const dim3 blocks =
+            matvec_blocks(gpu, job.turns, input.rows * std::max(job.used, 1) + job.shared);
+        size_t shared = job.quantized ? quantized_bytes(input.cols) : 0;
+        if (job.norm.gain)
+            shared = normed_start(input.cols) * sizeof(bytes16) + input.cols * sizeof(float);
         moe_launch<one_token_kernel>(gpu, {blocks, THREADS, shared}, job);
     } else {
         const unsigned passes = ceil_div(input.rows, MOST_TOKENS);
@@ -130,8 +142,8 @@ static void launch(moe_gpu *gpu, const matvec_job &job)
     }
 }
 
-void moe_matvec(moe_gpu *gpu, const moe_product *products, int count, const product_input &input,
-                product_result result)
+static void apply(moe_gpu *gpu, const moe_product *products, int count, const product_input &input,
+                  product_result result, const moe_norm &norm)
 {
     size_t rows = 0;
     bool quantized = false;
@@ -150,6 +162,7 @@ void moe_matvec(moe_gpu *gpu, const moe_product *products, int count, const prod
         job.input = input;
         job.quantized = quantized;
         job.result = result;
+        job.norm = norm;
         for (int i = 0; i < job.count; i++) {
             const moe_product &product = products[first + i];
             const moe_matrix &matrix = *product.matrix;
@@ -161,6 +174,21 @@ void moe_matvec(moe_gpu *gpu, const moe_product *products, int count, const prod
         }
         launch(gpu, job);
     }
+}
+
+void moe_matvec(moe_gpu *gpu, const moe_product *products, int count, const product_input &input,
+                product_result result)
+{
+    apply(gpu, products, count, input, result, {});
+}
+
+bool moe_matvec_normed(moe_gpu *gpu, const moe_norm &norm, const moe_product *products, int count)
+{
+    const int cols = products->matrix->cols;
+    if (count > MOST_MATRICES || !fits_block(gpu, cols, cols * sizeof(float)))
+        return false;
+    apply(gpu, products, count, {nullptr, nullptr, 1, cols}, product_result::STORE, norm);
+    return true;
 }
 
 static matvec_job paired_job(const moe_gpu *gpu, float *hidden, const moe_mlp &mlp,
@@ -198,33 +226,49 @@ struct down_job {
     int used, turns;
     int lanes, team; /* of one expert's rows; of the same rows of all a token's experts */
     bool quantized;
+    moe_matrix shared; /* if it has data */
+    const float *shared_gate;
 };
+
+/* With the choice's weight in its scale, or with no data if it is not this device's. */
+static __device__ moe_matrix chosen_down(const down_job &job, int index)
+{
+    moe_matrix matrix = job.shared;
+    if (index == job.used) {
+        matrix.scale *= job.shared_gate ? sigmoid(*job.shared_gate) : 1;
+        return matrix;
+    }
+    const moe_choice choice = job.choices[blockIdx.y * job.used + index];
+    if (choice.expert < 0)
+        return {};
+    matrix = job.table[choice.expert].down;
+    matrix.scale *= choice.weight;
+    return matrix;
+}
 
 /* Adds all of a token's experts at once. The grid is turns by tokens. */
 static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) down_kernel(down_job job)
 {
     __shared__ block_sums<1> sums;
-    const int first_choice = blockIdx.y * job.used, cols = job.shape.cols;
+    const int count = job.used + (job.shared.data != nullptr), cols = job.shape.cols;
     const int member = threadIdx.x % job.team, rows = THREADS / job.team * ROWS;
-    const block_input hidden =
-        quantize_in_block(job.hidden + (size_t)first_choice * cols, job.used, cols, job.quantized);
+    const block_input hidden = quantize_in_block(job.hidden + (size_t)blockIdx.y * count * cols,
+                                                 count, cols, job.quantized);
 
 #pragma unroll 1
     for (int turn = blockIdx.x; turn < job.turns; turn += gridDim.x) {
         const int own_row = turn * rows + threadIdx.x / job.team * ROWS;
         partial_sums<1> all;
 #pragma unroll 1
-        for (int i = member / job.lanes; i < job.used; i += job.team / job.lanes) {
-            const moe_choice choice = job.choices[first_choice + i];
-            if (choice.expert < 0 || own_row >= job.shape.rows)
+        for (int i = member / job.lanes; i < count; i += job.team / job.lanes) {
+            const moe_matrix matrix = chosen_down(job, i);
+            if (!matrix.data || own_row >= job.shape.rows)
                 continue;
-            moe_matrix matrix = job.table[choice.expert].down;
-            matrix.type = job.shape.type;
             partial_sums<1> own;
             own.add(matrix, own_row, hidden.from_row(i), 1, member % job.lanes, job.lanes);
 #pragma unroll
             for (int r = 0; r < ROWS; r++)
-                all.at[0][r] += own.at[0][r] * (matrix.scale * choice.weight);
+                all.at[0][r] += own.at[0][r] * matrix.scale;
         }
         sums.gather(all, 1);
         if (const int row = turn * rows + threadIdx.x; threadIdx.x < rows && row < job.shape.rows)
@@ -248,26 +292,46 @@ bool moe_matvec_takes_experts(const moe_gpu *gpu, const moe_experts &experts, in
 }
 
 void moe_matvec_experts(moe_scratch scratch, float *sum, const moe_experts &experts,
-                        const moe_choice *choices, int used, const float *in, int tokens)
+                        const moe_choice *choices, int used, const float *in, int tokens,
+                        shared_expert shared)
 {
     moe_gpu *gpu = scratch.gpu;
     const moe_mlp &shape = *experts.views;
-    float *hidden = scratch.take<float>((size_t)tokens * used * shape.down.cols);
+    const int each = used + (shared.mlp != nullptr);
+    float *hidden = scratch.take<float>((size_t)tokens * each * shape.down.cols);
 
     matvec_job pairs = paired_job(gpu, hidden, shape, {in, nullptr, tokens, shape.gate.cols},
-                                  tokens * used, THREADS);
+                                  tokens * each, THREADS);
+    pairs.parts[0].matrix = shape_of(shape.gate);
+    pairs.parts[1].matrix = shape_of(shape.up);
     pairs.table = experts.table;
     pairs.choices = choices;
     pairs.used = used;
-    launch(gpu, pairs);
 
     const int pieces = pieces_in(shape.down);
     const int team = team_size(gpu, pieces * used, (size_t)shape.down.rows * tokens, THREADS);
-    const int lanes = team_size(gpu, pieces, 0, team);
-    const int turns = ceil_div(shape.down.rows, THREADS / team * ROWS);
-    const bool quantized = is_quantized(shape.down.type);
-    const down_job job = {shape.down, experts.table, choices, hidden, sum,
-                          used,       turns,         lanes,   team,   quantized};
-    const size_t shared = quantized ? quantized_bytes(used * shape.down.cols) : 0;
-    moe_launch<down_kernel>(gpu, {matvec_blocks(gpu, turns, tokens), THREADS, shared}, job);
+    down_job down = {.shape = shape_of(shape.down),
+                     .table = experts.table,
+                     .choices = choices,
+                     .hidden = hidden,
+                     .sum = sum,
+                     .used = used,
+                     .turns = ceil_div(shape.down.rows, THREADS / team * ROWS),
+                     .lanes = team_size(gpu, pieces, 0, team),
+                     .team = team,
+                     .quantized = is_quantized(shape.down.type),
+                     .shared = {},
+                     .shared_gate = shared.gate};
+
+    if (const moe_mlp *mlp = shared.mlp) {
+        pairs.shared = true;
+        pairs.parts[2].matrix = mlp->gate;
+        pairs.parts[3].matrix = mlp->up;
+        pairs.quantized |= is_quantized(mlp->gate.type) || is_quantized(mlp->up.type);
+        down.shared = mlp->down;
+        down.quantized |= is_quantized(mlp->down.type);
+    }
+    launch(gpu, pairs);
+    const size_t bytes = down.quantized ? quantized_bytes(each * shape.down.cols) : 0;
+    moe_launch<down_kernel>(gpu, {matvec_blocks(gpu, down.turns, tokens), THREADS, bytes}, down);
 }

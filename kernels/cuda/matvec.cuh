@@ -17,6 +17,8 @@ constexpr int FEW_TOKENS_THREADS = 128, FEW_TOKENS_BLOCKS = 3;
 constexpr int ROWS = 4;
 constexpr int SMALLEST_TEAM = 8;
 
+extern __shared__ bytes16 block_runs[];
+
 /* Rows of an input as one block reads them. */
 struct block_input {
     const float *floats;
@@ -31,22 +33,56 @@ struct block_input {
     }
 };
 
-inline size_t quantized_bytes(int values)
+__host__ __device__ inline size_t quantized_bytes(int values)
 {
     return values + values / GROUP_VALUES * sizeof(input_group);
 }
 
 /* Whether a block can hold so many values beside its partial sums. */
-inline bool fits_block(const moe_gpu *gpu, int values)
+inline bool fits_block(const moe_gpu *gpu, int values, size_t more_bytes = 0)
 {
-    return quantized_bytes(values) + 1024 <= (size_t)gpu->shared_bytes;
+    return quantized_bytes(values) + more_bytes + 1024 <= (size_t)gpu->shared_bytes;
+}
+
+/* A normed token lies in shared memory, after the room for its quantized form. */
+__host__ __device__ inline size_t normed_start(int cols)
+{
+    return (quantized_bytes(cols) + sizeof(bytes16) - 1) / sizeof(bytes16);
+}
+
+/* Every block norms the token for itself, and the first also writes it out. */
+__device__ inline const float *norm_in_block(const moe_norm &norm, int cols)
+{
+    auto *row = (float4 *)(block_runs + normed_start(cols));
+    float squares = 0;
+#pragma unroll 2
+    for (int i = threadIdx.x; i < cols / 4; i += THREADS) {
+        const float4 x = __ldg((const float4 *)norm.x + i);
+        const float4 more = norm.addend ? __ldg((const float4 *)norm.addend + i) : float4{};
+        const float4 sum = {x.x + more.x, x.y + more.y, x.z + more.z, x.w + more.w};
+        squares += sum.x * sum.x + sum.y * sum.y + sum.z * sum.z + sum.w * sum.w;
+        row[i] = sum;
+    }
+    const float factor = rsqrtf(block_sum<THREADS>(squares) / (float)cols + norm.eps);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < cols / 4; i += THREADS) {
+        const float4 sum = row[i], gain = __ldg((const float4 *)norm.gain + i);
+        const float4 normed = {sum.x * factor * gain.x, sum.y * factor * gain.y,
+                               sum.z * factor * gain.z, sum.w * factor * gain.w};
+        row[i] = normed;
+        if (!blockIdx.x) {
+            ((float4 *)norm.sum)[i] = sum;
+            ((float4 *)norm.out)[i] = normed;
+        }
+    }
+    __syncthreads();
+    return (const float *)row;
 }
 
 /* Each block quantizes a lone token for itself, which is quicker than another launch. */
 __device__ inline block_input quantize_in_block(const float *floats, int rows, int cols,
                                                 bool needed)
 {
-    extern __shared__ bytes16 block_runs[];
     constexpr int AT_ONCE = 4;
     const int quads = needed ? rows * cols / 4 : 0;
     auto *groups = (input_group *)(block_runs + quads / 4);
@@ -55,8 +91,7 @@ __device__ inline block_input quantize_in_block(const float *floats, int rows, i
         float4 values[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
-            values[i] =
-                __ldg((const float4 *)floats + min(base + i * THREADS + threadIdx.x, quads - 1));
+            values[i] = ((const float4 *)floats)[min(base + i * THREADS + threadIdx.x, quads - 1)];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
             if (const int quad = base + i * THREADS + threadIdx.x; base + i * THREADS < quads)
@@ -71,12 +106,12 @@ __device__ inline void add_piece(float (&sums)[ROWS], const weight_piece (&weigh
                                  const block_input &input, int token, unsigned piece)
 {
     if constexpr (!Format::QUANTIZED) {
-        const auto *row = (const uint8_t *)(input.floats + token * input.cols);
-        const weight_piece x = f32_format<true>(row, piece, input.cols).unpack();
+        const bytes16 *runs = (const bytes16 *)(input.floats + token * input.cols) + 2 * piece;
+        const bytes16 first = runs[0], second = runs[1];
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            sums[r] = dot_run(weights[r].runs[1], x.runs[1],
-                              dot_run(weights[r].runs[0], x.runs[0], sums[r]));
+            sums[r] =
+                dot_run(weights[r].runs[1], second, dot_run(weights[r].runs[0], first, sums[r]));
         return;
     }
     const unsigned run = token * (input.cols >> 4) + run_of<Format>(piece, 0);

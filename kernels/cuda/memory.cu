@@ -103,32 +103,24 @@ void *moe_cuda_allocate_host(moe_device *device, size_t size)
     return memory ? memset(memory, 0, size) : nullptr;
 }
 
-static void send(moe_gpu *gpu, void *to, const void *from, size_t size, cudaMemcpyKind kind)
-{
-    if (size && !gpu->fault[0])
-        moe_gpu_check(gpu, cudaMemcpyAsync(to, from, size, kind, gpu->stream), "copying");
-}
-
 void moe_cuda_upload(moe_device *device, void *to, const void *host, size_t size)
 {
-    send(moe_gpu_enter(device), to, host, size, cudaMemcpyHostToDevice);
+    moe_tape_copy(moe_gpu_enter(device), to, host, size, cudaMemcpyHostToDevice);
 }
 
 void moe_cuda_download(moe_device *device, void *host, const void *from, size_t size)
 {
-    send(moe_gpu_enter(device), host, from, size, cudaMemcpyDeviceToHost);
+    moe_tape_copy(moe_gpu_enter(device), host, from, size, cudaMemcpyDeviceToHost);
 }
 
 void moe_cuda_copy(moe_device *device, void *to, const void *from, size_t size)
 {
-    send(moe_gpu_enter(device), to, from, size, cudaMemcpyDeviceToDevice);
+    moe_tape_copy(moe_gpu_enter(device), to, from, size, cudaMemcpyDeviceToDevice);
 }
 
 void moe_cuda_clear(moe_device *device, void *to, size_t size)
 {
-    moe_gpu *gpu = moe_gpu_enter(device);
-    if (size && !gpu->fault[0])
-        moe_gpu_check(gpu, cudaMemsetAsync(to, 0, size, gpu->stream), "clearing memory");
+    moe_tape_copy(moe_gpu_enter(device), to, nullptr, size, cudaMemcpyDefault);
 }
 
 /* Returns room for at most *size bytes, and at least 1, that no copy is using. */
@@ -136,7 +128,7 @@ static uint8_t *stage(moe_gpu *gpu, size_t *size)
 {
     if (gpu->staged && gpu->staged % HALF == 0) {
         const size_t full = gpu->staged / HALF - 1;
-        moe_gpu_check(gpu, cudaEventRecord(gpu->half_sent[full], gpu->stream), "copying");
+        moe_gpu_check(gpu, cudaEventRecord(gpu->half_sent[full], moe_main_lane(gpu)), "copying");
         moe_gpu_check(gpu, cudaEventSynchronize(gpu->half_sent[1 - full]), "copying");
         gpu->staged %= MOE_GPU_STAGING_BYTES;
     }
@@ -154,7 +146,7 @@ void moe_cuda_write(moe_device *device, void *to, const void *host, size_t size)
         piece = size - at;
         uint8_t *room = stage(gpu, &piece);
         memcpy(room, (const uint8_t *)host + at, piece);
-        send(gpu, (uint8_t *)to + at, room, piece, cudaMemcpyHostToDevice);
+        moe_tape_copy(gpu, (uint8_t *)to + at, room, piece, cudaMemcpyHostToDevice);
     }
 }
 
@@ -164,8 +156,8 @@ void moe_cuda_read(moe_device *device, void *host, const void *from, size_t size
     for (size_t at = 0, piece; at < size && !gpu->fault[0]; at += piece) {
         piece = size - at;
         uint8_t *room = stage(gpu, &piece);
-        send(gpu, room, (const uint8_t *)from + at, piece, cudaMemcpyDeviceToHost);
-        if (moe_gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "copying"))
+        moe_tape_copy(gpu, room, (const uint8_t *)from + at, piece, cudaMemcpyDeviceToHost);
+        if (moe_gpu_check(gpu, cudaStreamSynchronize(moe_main_lane(gpu)), "copying"))
             memcpy((uint8_t *)host + at, room, piece);
     }
 }

@@ -4,6 +4,16 @@
 
 #include "kernels/cuda/device.cuh"
 
+bool moe_cuda_open_lanes(moe_gpu *gpu);
+void moe_cuda_close_lanes(moe_gpu *gpu);
+
+const char *moe_cuda_wait(moe_device *device);
+void moe_cuda_ferry(moe_device *device, moe_lane lane, void *to, const void *from, size_t size);
+void moe_cuda_signal(moe_device *device, moe_lane lane, int fence);
+void moe_cuda_await(moe_device *device, moe_lane lane, int fence);
+int moe_cuda_reached(moe_device *device, int fence, bool wait);
+void moe_cuda_gather(moe_device *device, bool gathering);
+
 /* Takes the arena, which may be empty, and the staging buffer. */
 bool moe_cuda_open_memory(moe_gpu *gpu, size_t arena);
 void moe_cuda_close_memory(moe_gpu *gpu);
@@ -32,9 +42,16 @@ void moe_cuda_mlp(moe_device *device, float *sum, const moe_mlp *mlp, const floa
                   const float *in, int tokens);
 void moe_cuda_experts(moe_device *device, float *sum, const moe_experts *experts,
                       const moe_choice *choices, int used, const float *in, int tokens);
+void moe_cuda_sorted_experts(moe_device *device, float *sum, const moe_experts *experts,
+                             const moe_sorting *part, const float *in);
 void moe_cuda_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
                    int tokens);
 void moe_cuda_shortlist(moe_device *device, moe_shortlist *out, const moe_selection *selection,
                         const float *logits);
+bool moe_cuda_norm_project(moe_device *device, const moe_norm *norm, const moe_product *products,
+                           int count);
+bool moe_cuda_mlp_experts(moe_device *device, float *sum, const moe_mlp *mlp, const float *gate,
+                          const moe_experts *experts, const moe_choice *choices, int used,
+                          const float *in);
 
 #endif

@@ -4,24 +4,10 @@
 
 #include "kernels/backend.h"
 
-/* The most tokens that share one pass over a tile of weights. */
-#define MOE_TILE_TOKENS 64
-
-/* Tokens that chose one expert: `count` entries of the sorted choices. */
-typedef struct moe_tile_group {
-    int32_t expert, first, count;
-} moe_tile_group;
-
 /* Holds an input in any of its narrow forms, of which 16 bits and a float a row is the largest. */
 static inline size_t moe_narrow_bytes(size_t rows, size_t values)
 {
     return moe_grains((values + 1) / 2 * 4 + rows * sizeof(float));
-}
-
-/* Each expert leaves at most one group unfilled. */
-static inline size_t moe_most_tile_groups(size_t choices, size_t experts)
-{
-    return choices / MOE_TILE_TOKENS + (choices < experts ? choices : experts);
 }
 
 /* The least room for a slice of weights that is expanded for cuBLAS; it takes all that is left. */
@@ -36,13 +22,13 @@ static inline size_t moe_product_scratch(const moe_limits *limits)
 {
     const size_t tokens = (size_t)limits->tokens, hidden = tokens * (size_t)limits->hidden;
     const size_t choices = tokens * (size_t)limits->used;
-    const size_t groups = moe_most_tile_groups(choices, (size_t)limits->experts);
+    const size_t groups = moe_most_groups(choices, (size_t)limits->experts);
 
     const size_t project = moe_narrow_bytes(tokens, tokens * (size_t)limits->inputs);
     const size_t mlp =
         moe_narrow_bytes(tokens, tokens * (size_t)limits->width) +
         2 * moe_grains(hidden * sizeof(float)) + moe_narrow_bytes(tokens + choices, hidden) +
-        moe_grains(choices * sizeof(int32_t)) + moe_grains(groups * sizeof(moe_tile_group));
+        2 * moe_grains(choices * sizeof(int32_t)) + moe_grains(groups * sizeof(moe_choice_group));
     return (project > mlp ? project : mlp) + moe_slice_bytes(limits);
 }
 

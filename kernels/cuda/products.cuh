@@ -12,6 +12,13 @@ enum class product_result {
     ADD
 };
 
+/* An expert's address would keep a step from being replayed once the expert has moved. */
+inline moe_matrix shape_of(moe_matrix matrix)
+{
+    matrix.data = matrix.scales = nullptr;
+    return matrix;
+}
+
 /* project.cu chooses among them. */
 bool moe_suits_matvec(const moe_gpu *gpu, const moe_product *products, int count, int tokens);
 input_form moe_wide_form(const moe_gpu *gpu, const moe_matrix &matrix, int tokens);
@@ -29,19 +36,29 @@ void moe_matvec(moe_gpu *gpu, const moe_product *products, int count, const prod
 /* hidden[token] = SiLU(gate * x) * (up * x) * sigmoid(gates[token]) */
 void moe_matvec_hidden(moe_gpu *gpu, float *hidden, const moe_mlp &mlp, const float *gates,
                        const product_input &input);
+/* Of one token, which each block norms for itself. Returns false if a block has no room for it. */
+bool moe_matvec_normed(moe_gpu *gpu, const moe_norm &norm, const moe_product *products, int count);
+
+/* A dense MLP that one token takes beside its experts, as if it were one more of them. */
+struct shared_expert {
+    const moe_mlp *mlp;
+    const float *gate;
+};
+
 bool moe_matvec_takes_experts(const moe_gpu *gpu, const moe_experts &experts, int used);
 void moe_matvec_experts(moe_scratch scratch, float *sum, const moe_experts &experts,
-                        const moe_choice *choices, int used, const float *in, int tokens);
+                        const moe_choice *choices, int used, const float *in, int tokens,
+                        shared_expert shared = {});
 
-constexpr int TILE_ROWS = 128;
+constexpr int TILE_ROWS = 128, TILE_TOKENS = MOE_GROUP_CHOICES;
 
-/* One matrix of each expert, applied to the choices of that expert. */
+/* One matrix of each expert, applied to its choices. The output has a row for each, in order. */
 struct routed_tiles {
     const moe_matrix *matrices; /* the first expert's, in the device's table */
-    const moe_tile_group *groups;
-    const int32_t *sorted; /* indices of choices, and so the rows of the output */
-    int group_count;
-    int choices_per_input;
+    const moe_choice_group *groups;
+    const int32_t *sorted; /* NULL if the input has a row for each choice too, and not each token */
+    float *next_out; /* if not NULL, for each expert's next matrix, which is of the same kind */
+    int group_count, first_choice, used;
     int first_row;
 };
 

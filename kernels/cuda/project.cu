@@ -5,27 +5,20 @@
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/products.cuh"
 
-/* A tile keeps one multiprocessor busy for a whole row, so few tiles leave a large card idle. */
 bool moe_suits_matvec(const moe_gpu *gpu, const moe_product *products, int count, int tokens)
 {
     for (int i = 0; i < count; i++)
         if (!is_regular(*products[i].matrix, address_bits(*products[i].matrix)))
             return false;
-    return tokens <= (gpu->multiprocessors > 64 ? 32 : 16);
-}
-
-/* Tensor cores must win back the time of expanding weights; a data-centre card's do so sooner. */
-static bool repays_expanding(const moe_gpu *gpu, int tokens)
-{
-    const bool data_centre = gpu->capability % 10 == 0 && gpu->capability <= 100;
-    return gpu->tensor_cores && tokens >= (data_centre ? 48 : 256);
+    return tokens <= gpu->matvec_tokens;
 }
 
 input_form moe_wide_form(const moe_gpu *gpu, const moe_matrix &matrix, int tokens)
 {
+    const bool halves = gpu->variants & MOE_HALF_TENSORS;
     if (is_quantized(matrix.type))
-        return repays_expanding(gpu, tokens) ? input_form::F16 : input_form::BYTES;
-    if (!gpu->tensor_cores || !is_regular(matrix, address_bits(matrix)))
+        return halves && tokens >= gpu->expanded_tokens ? input_form::F16 : input_form::BYTES;
+    if (!halves || !is_regular(matrix, address_bits(matrix)))
         return input_form::FLOATS;
     if (matrix.type == MOE_BF16 && gpu->capability >= 80)
         return input_form::BF16;
@@ -73,4 +66,12 @@ void moe_cuda_project(moe_device *device, const moe_product *products, int count
         moe_matvec(scratch.gpu, products, count, input, product_result::STORE);
     else
         moe_project_wide(scratch, products, count, input);
+}
+
+bool moe_cuda_norm_project(moe_device *device, const moe_norm *norm, const moe_product *products,
+                           int count)
+{
+    moe_gpu *gpu = moe_gpu_enter(device);
+    return gpu->variants & MOE_FUSION && moe_suits_matvec(gpu, products, count, 1) &&
+           moe_matvec_normed(gpu, *norm, products, count);
 }

@@ -8,20 +8,6 @@ constexpr int ROUTE_WARPS = 4;
 /* A row of 4096 stays in registers between the two passes. */
 constexpr int KEPT_VECTORS = 4;
 
-static __device__ float block_sum(float value)
-{
-    __shared__ float sums[NORM_THREADS / WARP];
-    value = warp_sum(value);
-    if (!lane_index())
-        sums[warp_index()] = value;
-    __syncthreads();
-    float sum = 0;
-#pragma unroll
-    for (const float part : sums)
-        sum += part;
-    return sum;
-}
-
 template <int Size> struct alignas(Size * sizeof(float)) floats {
     float at[Size];
 };
@@ -59,7 +45,7 @@ static __global__ void __launch_bounds__(NORM_THREADS)
     for (int i = first_unkept; i < width; i += NORM_THREADS)
         add(i);
 
-    const float factor = rsqrtf(block_sum(squares) / (float)(width * Size) + eps);
+    const float factor = rsqrtf(block_sum<NORM_THREADS>(squares) / (float)(width * Size) + eps);
     const auto scale = [&](int i, floats<Size> value, floats<Size> by) {
         for (int j = 0; j < Size; j++)
             value.at[j] = value.at[j] * factor * by.at[j];

@@ -214,10 +214,13 @@ void moe_cuda_shortlist(moe_device *device, moe_shortlist *out, const moe_select
     moe_scratch scratch{gpu};
     uint32_t *keys = scratch.take<uint32_t>((size_t)filters * spans * SPAN);
     uint32_t *peaks = scratch.take<uint32_t>((size_t)filters * spans);
+    /* No kernel reads it, and it would keep a step from being replayed. */
+    moe_selection steady = *selection;
+    steady.edit_count = 0;
 
     moe_launch<shortlist_score_kernel>(
         gpu, {dim3(ceil_div(spans, SCORE_WARPS), filters), SCORE_WARPS * WARP}, keys, peaks, spans,
-        *selection, logits);
+        steady, logits);
     moe_launch<shortlist_choose_kernel>(gpu, {dim3(filters), CHOOSE_THREADS}, out, keys, peaks,
                                         spans, selection->filters);
 }

@@ -1,25 +1,11 @@
 /*
- * Products for many tokens. A block takes TILE_ROWS rows and MOE_TILE_TOKENS tokens along the whole
- * row, unpacking a step of each into shared memory at a time. A thread keeps 4 rows by 8 tokens
- * of sums. Its tokens lie 8 apart, so that a group of few tokens still occupies every thread and
- * costs only as many eights as it has.
+ * Products for many tokens. A block takes TILE_ROWS rows and TILE_TOKENS tokens along the whole
+ * row, unpacking a step of each into shared memory at a time.
  */
-#include "kernels/cuda/products.cuh"
+#include "kernels/cuda/tile_sums.cuh"
 
-constexpr int THREADS = 256;
-constexpr int STEP_PIECES = 4;
-constexpr int ROW_LANES = 4, TOKEN_LANES = WARP / ROW_LANES;
-constexpr int THREAD_ROWS = TILE_ROWS / (THREADS / WARP) / ROW_LANES;
-constexpr int THREAD_TOKENS = MOE_TILE_TOKENS / TOKEN_LANES;
 constexpr int STAGED_AT_ONCE = THREADS / STEP_PIECES;
-static_assert(STAGED_AT_ONCE == MOE_TILE_TOKENS);
-
-/* A step of rows or of tokens. The padding spreads a row's runs over the banks. */
-template <int Count> struct staged {
-    bytes16 runs[2 * STEP_PIECES][Count + 1];
-    /* For each two runs: an input_group, a scale and a min, or a scale for each run. */
-    float2 factors[STEP_PIECES][Count + 4];
-};
+static_assert(STAGED_AT_ONCE == TILE_TOKENS);
 
 struct tile_job {
     moe_matrix matrix;
@@ -45,12 +31,6 @@ static __device__ void stage_weights(staged<TILE_ROWS> &to, int row, int piece,
     }
 }
 
-/* Two neighbouring runs of a row or of a token. */
-struct run_pair {
-    bytes16 first, second;
-    float2 factors;
-};
-
 template <typename Format>
 static __device__ run_pair read_input(const product_input &input, int row, unsigned piece)
 {
@@ -67,7 +47,7 @@ static __device__ run_pair read_input(const product_input &input, int row, unsig
 }
 
 template <typename Format>
-static __device__ void stage_input(staged<MOE_TILE_TOKENS> &to, int token, int pair,
+static __device__ void stage_input(staged<TILE_TOKENS> &to, int token, int pair,
                                    const run_pair &values)
 {
     to.runs[2 * pair][token] = values.first;
@@ -76,65 +56,71 @@ static __device__ void stage_input(staged<MOE_TILE_TOKENS> &to, int token, int p
         to.factors[pair][token] = values.factors;
 }
 
-template <typename Format, int Count>
-static __device__ run_pair read_pair(const staged<Count> &from, int pair, int index)
+/* `out` is the first token's row. */
+template <typename Sums>
+static __device__ void write_sums(Sums &sums, float *out, const moe_matrix &matrix, int count,
+                                  product_result result)
 {
-    return {from.runs[2 * pair][index], from.runs[2 * pair + 1][index],
-            Format::QUANTIZED ? from.factors[pair][index] : float2{}};
-}
-
-template <typename Format>
-static __device__ float add_product(float sum, const run_pair &w, const run_pair &x)
-{
-    if constexpr (!Format::QUANTIZED)
-        return dot_run(w.second, x.second, dot_run(w.first, x.first, sum));
-    const int first = dot_run(w.first, x.first, 0);
-    if constexpr (Format::SCALE_PER_RUN) {
-        static_assert(!Format::HAS_MINS);
-        const int second = dot_run(w.second, x.second, 0);
-        return sum + x.factors.x * (w.factors.x * (float)first + w.factors.y * (float)second);
+    const auto each_output = [&](auto use) {
+#pragma unroll
+        for (int t = 0; t < Sums::TOKENS; t++) {
+            if (Sums::token(t) >= count)
+                break;
+#pragma unroll
+            for (int r = 0; r < Sums::ROWS; r++) {
+                const int row = blockIdx.y * TILE_ROWS + Sums::row(r);
+                use(out + (size_t)Sums::token(t) * matrix.rows + row, sums.at[t][r],
+                    row < matrix.rows);
+            }
+        }
+    };
+    /* Between stores, each load would wait for the one before it. */
+    float scale = matrix.scale;
+    if (result == product_result::ADD) {
+        each_output([&](const float *at, float &sum, bool exists) {
+            sum = sum * scale + (exists ? *at : 0);
+        });
+        scale = 1;
     }
-    sum += x.factors.x * (w.factors.x * (float)dot_run(w.second, x.second, first));
-    return Format::HAS_MINS ? sum - w.factors.y * x.factors.y : sum;
+    each_output([&](float *at, float sum, bool exists) {
+        if (exists)
+            *at = sum * scale;
+    });
 }
 
-/* The grid is groups of tokens by tiles of rows. */
-template <typename Format>
+/* The grid is groups of tokens, by tiles of rows, by an expert's matrices. */
+template <typename Format, typename Sums>
 static __global__ void __launch_bounds__(THREADS, 2) tile_kernel(tile_job job)
 {
     __shared__ staged<TILE_ROWS> weights;
-    __shared__ staged<MOE_TILE_TOKENS> inputs;
+    __shared__ staged<TILE_TOKENS> inputs;
     const routed_tiles &routed = job.routed;
     moe_matrix matrix = job.matrix;
-    int first = blockIdx.x * MOE_TILE_TOKENS, count = min(MOE_TILE_TOKENS, job.input.rows - first);
+    int first = blockIdx.x * TILE_TOKENS, count = min(TILE_TOKENS, job.input.rows - first);
     if (routed.groups) {
-        const moe_tile_group group = routed.groups[blockIdx.x];
+        const moe_choice_group group = routed.groups[blockIdx.x];
         if (!group.count)
             return;
-        const auto &own = *(const moe_matrix *)((const moe_mlp *)routed.matrices + group.expert);
+        const auto *mlp = (const moe_mlp *)routed.matrices + group.expert;
+        const moe_matrix &own = ((const moe_matrix *)mlp)[blockIdx.z];
         matrix.data = own.data + routed.first_row * own.stride;
         matrix.stride = own.stride;
         matrix.scale = own.scale;
-        first = group.first;
+        first = group.first - routed.first_choice;
         count = group.count;
     }
-    const auto out_row = [&](int token) {
-        return routed.groups ? routed.sorted[first + token] : first + token;
-    };
 
     /* Past an edge, the last row, token or piece is staged again, and its sums go unused. */
     const int first_row = blockIdx.y * TILE_ROWS, pieces = pieces_in<Format>(matrix.cols);
     const int slot = threadIdx.x / STEP_PIECES, place = threadIdx.x % STEP_PIECES;
-    const int in_row = out_row(min(slot, count - 1)) / max(routed.choices_per_input, 1);
+    int in_row = first + min(slot, count - 1);
+    if (routed.sorted)
+        in_row = routed.sorted[routed.first_choice + in_row] / routed.used;
     const auto row_data = [&](int row) {
         return matrix.data + min(first_row + row, matrix.rows - 1) * matrix.stride;
     };
     const uint8_t *upper_row = row_data(slot), *lower_row = row_data(slot + STAGED_AT_ONCE);
-
-    /* Lanes 1 apart share tokens and lanes 2 apart rows, which lets their 16-byte reads merge. */
-    const int lane = lane_index(), own_token = lane / 2 % TOKEN_LANES;
-    const int own_row = warp_index() * ROW_LANES * THREAD_ROWS + lane % 2 + lane / 16 * 2;
-    float sums[THREAD_TOKENS][THREAD_ROWS] = {};
+    Sums sums;
 
 #pragma unroll 1
     for (int step = 0; step < pieces; step += STEP_PIECES) {
@@ -148,56 +134,25 @@ static __global__ void __launch_bounds__(THREADS, 2) tile_kernel(tile_job job)
         __syncthreads();
 
 #pragma unroll 1
-        for (int pair = 0; pair < min(STEP_PIECES, pieces - step); pair++) {
-            run_pair w[THREAD_ROWS];
-#pragma unroll
-            for (int r = 0; r < THREAD_ROWS; r++)
-                w[r] = read_pair<Format>(weights, pair, own_row + r * ROW_LANES);
-#pragma unroll
-            for (int t = 0; t < THREAD_TOKENS; t++) {
-                if (t && t * TOKEN_LANES >= count)
-                    break;
-                const run_pair x = read_pair<Format>(inputs, pair, own_token + t * TOKEN_LANES);
-#pragma unroll
-                for (int r = 0; r < THREAD_ROWS; r++)
-                    sums[t][r] = add_product<Format>(sums[t][r], w[r], x);
-            }
-        }
+        for (int pair = 0; pair < min(STEP_PIECES, pieces - step); pair++)
+            sums.add(weights, inputs, pair, count);
     }
-
-    const auto each_output = [&](auto use) {
-#pragma unroll
-        for (int t = 0; t < THREAD_TOKENS; t++) {
-            const int token = own_token + t * TOKEN_LANES, row = first_row + own_row;
-            if (token >= count)
-                break;
-            float *out = job.out + (size_t)out_row(token) * matrix.rows + row;
-#pragma unroll
-            for (int r = 0; r < THREAD_ROWS; r++)
-                use(out + r * ROW_LANES, sums[t][r], row + r * ROW_LANES < matrix.rows);
-        }
-    };
-    /* Between stores, each load would wait for the one before it. */
-    float scale = matrix.scale;
-    if (job.result == product_result::ADD) {
-        each_output([&](const float *out, float &sum, bool exists) {
-            sum = sum * scale + (exists ? *out : 0);
-        });
-        scale = 1;
-    }
-    each_output([&](float *out, float sum, bool exists) {
-        if (exists)
-            *out = sum * scale;
-    });
+    float *out = blockIdx.z ? routed.next_out : job.out;
+    write_sums(sums, out + (size_t)first * matrix.rows, matrix, count, job.result);
 }
 
 void moe_tiles(moe_gpu *gpu, const moe_product &product, const product_input &input,
                product_result result, const routed_tiles &routed)
 {
     const tile_job job = {*product.matrix, product.out, input, result, routed};
-    const dim3 blocks(routed.groups ? routed.group_count : ceil_div(input.rows, MOE_TILE_TOKENS),
-                      ceil_div(job.matrix.rows, TILE_ROWS));
+    const moe_grid grid = {
+        dim3(routed.groups ? routed.group_count : ceil_div(input.rows, TILE_TOKENS),
+             ceil_div(job.matrix.rows, TILE_ROWS), routed.next_out ? 2 : 1),
+        THREADS};
     with_format(job.matrix.type, [&]<typename Format>() {
-        moe_launch<tile_kernel<Format>>(gpu, {blocks, THREADS}, job);
+        if constexpr (Format::QUANTIZED)
+            if (gpu->variants & MOE_BYTE_TENSORS)
+                return moe_launch<tile_kernel<Format, tensor_sums<Format>>>(gpu, grid, job);
+        moe_launch<tile_kernel<Format, plain_sums<Format>>>(gpu, grid, job);
     });
 }

@@ -32,6 +32,21 @@ template <int Lanes = WARP, typename Value> __device__ inline Value warp_sum(Val
     return value;
 }
 
+/* The whole block calls this, once. */
+template <int Threads> __device__ inline float block_sum(float value)
+{
+    __shared__ float sums[Threads / WARP];
+    value = warp_sum(value);
+    if (!lane_index())
+        sums[warp_index()] = value;
+    __syncthreads();
+    float sum = 0;
+#pragma unroll
+    for (const float part : sums)
+        sum += part;
+    return sum;
+}
+
 /* Of floats, this passes over NaN. */
 template <int Lanes = WARP, typename Value> __device__ inline Value warp_max(Value value)
 {

@@ -1,7 +1,7 @@
 /*
  * How much scratch memory a GPU needs. These headers are C, because a plan is made without CUDA.
  * Operations run one after another, so all share one scratch area, which keeps nothing between
- * them.
+ * them but the input of a moe_sorting's parts.
  */
 #ifndef MOE_KERNELS_CUDA_WORKSPACE_H
 #define MOE_KERNELS_CUDA_WORKSPACE_H

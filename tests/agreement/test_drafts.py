@@ -217,3 +217,15 @@ def test_every_placement_agrees(tmp_path, emulator, name, where, arch):
     options = [f"--backend={machine.library}", *placement(where, model.geometry.layers).options]
     session = exact_session(name, long=where == "whole")
     assert max(session.divergences(*options, path, env=machine.environment)) < F32_LIMIT
+
+
+@pytest.mark.parametrize("where", ["cpu-experts", "two-gpus-cpu-experts"])
+def test_drafts_agree_beside_a_cache_of_experts(tmp_path, emulator, where):
+    model = model_of(SEPARATE)
+    path = write_whole(tmp_path / "model.gguf", model, tensors_of(SEPARATE))
+    machine = emulator(cards=["gtx1660ti", "rtx2060"], streams="shuffled", races=False)
+    options = [f"--backend={machine.library}", *placement(where, model.geometry.layers).options]
+    session = exact_session(SEPARATE, long=True)
+    assert (
+        max(session.divergences("--offload", *options, path, env=machine.environment)) < F32_LIMIT
+    )

@@ -37,6 +37,7 @@ def test_no_tensor_cores_runs_each_case_once():
         (["--layers", "4"], "--layers is for --stand-in"),
         (["--kv", "q4_k"], '--kv must be a type of kv_cache, not "q4_k"'),
         (["--kv", "tbq4"], "--kv is for --model"),
+        (["--without", "speed"], 'there is no variant "speed"'),
         (["--large", "--time"], "only one of"),
         (["--skip=x"] * 17, "at most 16 patterns"),
         (["extra"], "Usage: moectl check"),
@@ -99,6 +100,25 @@ def test_timing_prints_rates_that_agree(emulator):
     assert rate == pytest.approx(2 * 32 * 2048 * 4 / microseconds / 1e3, abs=0.06)
 
 
+@pytest.mark.parametrize(
+    ("card", "slow", "variant", "chosen"),
+    [
+        ("rtx3060", "tensor_sums", "int8-tensor-cores", False),
+        ("rtx3060", "attention_tensor", "tensor-core-attention", False),
+        ("gtx1660ti", "attention_prefill", "tensor-core-attention", True),
+    ],
+)
+def test_timing_overrules_the_kind_of_card(emulator, card, slow, variant, chosen):
+    run = check("--tune", gpu=emulator(cards=card, kernels="skip", slow_kernel=slow))
+    run.assert_passed()
+    assert (variant in run.out) == chosen
+
+
+def test_a_card_that_is_far_too_slow_is_not_tuned(emulator):
+    run = check("--tune", gpu=emulator(kernels="skip", slow_kernel="tile"))
+    assert run.failures == ["tuning: the card is too busy or too full to be timed"]
+
+
 @pytest.mark.slow
 def test_timing_reaches_every_case_on_a_6_gb_card(emulator):
     run = check("--time", "--no-tensor-cores", gpu=emulator(kernels="skip"))
@@ -114,9 +134,10 @@ def test_the_stand_in_is_timed_in_each_placement(emulator):
     assert run.status == 1
     assert run.failures[0].startswith("the self-test failed")
     assert run.failures[1:] == [f"{name}: its logits are not finite" for name in placements]
-    assert re.findall(r"the experts of (\d+) on the card", run.out) == ["0", "4", "4"]
-    phases = re.findall(r"^ +(\w+) +\d+ at +(\d+):.* tokens/s$", run.out, re.M)
-    each = [("decode", "512"), ("decode", "32768"), ("prefill", "0"), ("prefill", "32768")]
+    on_card = re.findall(r"^(\S+): .* the experts of (\d+) on the card", run.out, re.M)
+    assert on_card == [(name, "0" if "no-cache" in name else "4") for name in placements]
+    phases = re.findall(r"^ +(\w+) +\d+ at +(\d+):.* tokens/s", run.out, re.M)
+    each = [("prefill", "0"), ("decode", "512"), ("prefill", "32768"), ("decode", "32768")]
     assert phases == each * len(placements)
 
 

@@ -9,7 +9,7 @@ from tests.emulator.harness import ARCHS
 
 FAMILIES = [
     "copies", "lookup", "add_norm", "route", "shortlist", "project", "mlp", "experts", "attention",
-    "deltanet", "model",
+    "deltanet", "model", "replay", "norm_project",
 ]  # fmt: skip
 
 

@@ -88,6 +88,18 @@ def test_reports_a_wrong_kernel_of_a_packed_cache(emulator, model, kernel):
     assert failure.startswith("the self-test failed at attention/TBQP3+TBQ3/")
 
 
+@pytest.mark.parametrize(
+    ("kernel", "variant"),
+    [("tensor_sums", "int8-tensor-cores"), ("cublasGemmEx", None), ("cudaGraphLaunch", "graphs")],
+)
+def test_blames_a_variant_only_if_the_plain_way_is_right(emulator, model, kernel, variant):
+    """cuBLAS also multiplies floats, with or without tensor cores."""
+    gpu = emulator(cards="rtx2060", wrong_kernel=kernel, races=False)
+    [failure] = check("--model", model, gpu=gpu).failures
+    blamed = f"{variant}, which an engine would do without: " if variant else ""
+    assert failure.startswith(f"{blamed}the self-test failed at ")
+
+
 def test_names_the_case_and_the_value(emulator, model):
     run = check("--model", model, gpu=emulator(wrong_kernel="add_norm"))
     [failure] = run.failures

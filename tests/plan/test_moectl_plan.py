@@ -66,14 +66,17 @@ def test_the_35b_on_a_6_gb_card(model):
     (card,) = found["gpus"]
     assert (found["context"], found["kv_cache"]) == (131072, "q8_0")
     assert (found["gpu_layers"], found["cpu_expert_layers"]) == (40, 40 - card["expert_layers"])
-    assert card["expert_bytes"] >= 1.2 * GIB
+    assert found["caches_experts"] and found["streams_experts"]
+    assert card["expert_cache_bytes"] >= 0.7 * GIB
     assert card["bytes"] < 5.6 * GIB
-    assert found["parallel"] >= 4 and found["batch"] >= 512
+    assert found["parallel"] >= 4 and found["batch"] == 4096
 
     dense = bytes_of_35b(lambda part: part != "token_embd" and not part.endswith("_exps"))
     assert card["dense_bytes"] == pytest.approx(dense, abs=MIB)
     assert card["kv_bytes"] == 131072 * 10 * 2 * 2 * 256 * 34 // 32
-    parts = sum(card[f"{part}_bytes"] for part in ("dense", "expert", "kv", "state", "work"))
+    parts = sum(
+        card[f"{part}_bytes"] for part in ("dense", "expert", "expert_cache", "kv", "state", "work")
+    )
     assert 256 * MIB <= card["bytes"] - parts < 258 * MIB
     left_in_ram = bytes_of_35b(bool) - dense - card["expert_bytes"]
     assert found["ram_weight_bytes"] == pytest.approx(left_in_ram, abs=MIB)
@@ -114,6 +117,23 @@ def test_without_a_gpu_it_runs_on_the_cpu_and_says_why(model, words, why):
     assert (found["gpus"], found["cpu_expert_layers"]) == ([], 40)
     assert why in found["reason"]
     assert bytes_of_35b(bool) < found["ram_bytes"] < 31 * GIB
+
+
+def test_the_speeds_are_called_an_estimate_and_follow_the_bandwidths(model):
+    path, machine = model("35b-a3b"), "--gpu 6g --ram 32g --cores 6"
+    usual = plan(path, machine)["estimate"]
+    said = re.search(r"^estimate, not a measurement: decode ([\d.]+) ", table(path, machine), re.M)
+    assert float(said[1]) == pytest.approx(usual["decode"], abs=0.05)
+    assert usual["decode_when_full"] < usual["decode"]
+
+    def gain(words):
+        found = plan(path, f"{machine} {words}")["estimate"]
+        return [found[name] / usual[name] for name in ("decode", "prefill")]
+
+    # The hand-offs stay as they are.
+    assert 1.7 < gain("--ram-bandwidth 70 --gpu-bandwidth 576")[0] < 2
+    decode, prefill = gain("--gpu-tflops 8 --bus-bandwidth 24")
+    assert (decode, prefill) == (1, pytest.approx(2, rel=0.1))
 
 
 def test_the_table_agrees_with_the_json(model):
@@ -173,6 +193,9 @@ def test_directives_may_be_quoted_or_not(model, directives):
     [
         ("--gpu 6", '--gpu: "6" is not a size'),
         ("--ram lots", '--ram: "lots" is not a size'),
+        ("--ram-bandwidth 0", '--ram-bandwidth: "0" is not a number from'),
+        ("--gpu-tflops nan", '--gpu-tflops: "nan" is not a number from'),
+        ("--bus-bandwidth 12GB", '--bus-bandwidth: "12GB" is not a number from'),
         ("--cores 0", "--cores"),
         ("--gpu 1g " * 17, "at most 16 cards"),
         ("--gpu none --gpu 6g", "cannot go with"),
@@ -198,7 +221,7 @@ def test_a_refusal_names_the_shortage_and_a_setting_that_fits(model):
     advice = re.findall(r'"(.*?)"', result.stderr.split("It would fit with")[1])
     assert advice == ["cpu_experts 34", "cpu_experts auto"]
     followed = [plan(path, f"{machine} {words}") for words in advice]
-    assert [found["cpu_expert_layers"] for found in followed] == [34, 37]
+    assert [found["cpu_expert_layers"] for found in followed] == [34, 40]
     assert all(found["context"] >= 32768 for found in followed)
     assert 'a larger "cpu_experts" leaves more' in table(path, f"{machine} cpu_experts 33")
 
@@ -236,7 +259,9 @@ def test_present_cards_are_planned_by_what_is_free(model, emulator):
 def test_a_large_cards_larger_context_is_counted(model, emulator):
     gpu = emulator(cards="h100")
     (card,) = plan(model("tiny"), f"backend {gpu.library}", gpu.environment)["gpus"]
-    parts = sum(card[f"{part}_bytes"] for part in ("dense", "expert", "kv", "state", "work"))
+    parts = sum(
+        card[f"{part}_bytes"] for part in ("dense", "expert", "expert_cache", "kv", "state", "work")
+    )
     assert card["bytes"] - parts == pytest.approx(
         gpu.report().peak_bytes[0] + 128 * MIB, abs=4 * MIB
     )

@@ -7,7 +7,8 @@
 #include "tests/support/probe_gpus.h"
 
 static const char usage[] =
-    "usage: drafts [--mtp FILE] [--gpus L,E,...] [--cpu-kv] [--backend PATH] MODEL COMMAND...\n"
+    "usage: drafts [--mtp FILE] [--gpus L,E,...] [--cpu-kv] [--backend PATH]\n"
+    "              [--offload] MODEL COMMAND...\n"
     "  s CHUNK/CHUNK...  a step, which prints a line of logits for each token\n"
     "  d CHUNK/CHUNK...  a draft, which prints a line of TOKEN LOGIT... for each chunk\n"
     "  a N,N...          accept so many of each chunk's drafts\n"
@@ -127,11 +128,10 @@ static void start(probe *p, const probe_gpus *gpus, const moe_weights *weights,
 
 static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_placement *placement)
 {
-    static const struct option options[] = {{"mtp", required_argument, NULL, 'm'},
-                                            {"gpus", required_argument, NULL, 'g'},
-                                            {"cpu-kv", no_argument, NULL, 'k'},
-                                            {"backend", required_argument, NULL, 'b'},
-                                            {0}};
+    static const struct option options[] = {
+        {"mtp", required_argument, NULL, 'm'}, {"gpus", required_argument, NULL, 'g'},
+        {"cpu-kv", no_argument, NULL, 'k'},    {"backend", required_argument, NULL, 'b'},
+        {"offload", no_argument, NULL, 'o'},   {0}};
     const char *mtp = NULL;
     int32_t shares[2 * MOE_MAX_GPUS] = {0};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -141,6 +141,8 @@ static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_pla
             placement->gpu_count = read_numbers(optarg, shares, 2 * MOE_MAX_GPUS) / 2;
         else if (option == 'k')
             placement->cpu_kv = true;
+        else if (option == 'o')
+            placement->streams = placement->caches = gpus->fills = true;
         else if (option == 'b')
             gpus->backend = optarg;
         else
@@ -149,6 +151,7 @@ static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_pla
     for (int i = 0; i < placement->gpu_count; i++) {
         placement->layers[i] = shares[2 * i];
         placement->expert_layers[i] = shares[2 * i + 1];
+        placement->cache_bytes[i] = 1 << 20;
     }
     if (optind == argc)
         die(usage);
@@ -158,7 +161,7 @@ static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_pla
 int main(int argc, char **argv)
 {
     static probe p;
-    probe_gpus gpus = {.no_arena = true};
+    probe_gpus gpus = {.no_arena = true, .streamed_to = "both"};
     moe_capacity capacity = {TOKENS,      SLOTS,   TOKENS,  SLOTS * SLOT_PAGES,
                              SLOTS,       MOE_F16, MOE_F16, {moe_cpu_best_tier(), 2, 2},
                              .drafts = 40};

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "kernels/kv.h"
 #include "tests/support/probe_gpus.h"
@@ -28,12 +27,15 @@ static const char usage[] =
     "  --shortlists       sample as a scheduler does; see tests/support/probe_gpus.h\n"
     "  --marks FILE       add a line to the emulator's report after the start and each step\n"
     "  --describe         print the placement's footprint and ranges, and run nothing\n"
+    "  --cache BYTES      cache experts in so much, and in what is lent; --fill fills it first\n"
+    "  --stream WHO       stream steps of over 32 tokens, to gpu, cpu or both, or as measured\n"
+    "  --without BITS     of moe_variant\n"
     "  --backend PATH, --cpu-kv, --no-arena, --interrupt-upload N\n"
     "  --keys TYPE, --values TYPE, --tier NAME, --threads N, --batch-threads N\n";
 
 #define MAX_SEQUENCES 64
 #define RUBBISH 0x55 /* large and finite in every type */
-#define NO_LIMIT (1 << 24)
+#define NO_LIMIT (1 << 28)
 
 typedef struct numbers {
     int32_t *at;
@@ -182,6 +184,22 @@ static void apply_gpu_option(probe *p, int option, const char *value)
     case 'S':
         p->shortlists = true;
         break;
+    case 'C':
+        p->capacity.placement.caches = true;
+        for (int gpu = 0; gpu < MOE_MAX_GPUS; gpu++) {
+            p->capacity.placement.cache_bytes[gpu] = (size_t)parse_number(value, 0);
+        }
+        break;
+    case 'F':
+        p->gpus.fills = true;
+        break;
+    case 'R':
+        p->capacity.placement.streams = true;
+        p->gpus.streamed_to = value;
+        break;
+    case 'W':
+        p->gpus.without = (unsigned)parse_number(value, 0);
+        break;
     case 'M':
         p->marks = value;
         break;
@@ -259,6 +277,10 @@ static void parse_options(probe *p, int argc, char **argv)
         {"interrupt-upload", required_argument, NULL, 'I'},
         {"shortlists", no_argument, NULL, 'S'},
         {"marks", required_argument, NULL, 'M'},
+        {"cache", required_argument, NULL, 'C'},
+        {"fill", no_argument, NULL, 'F'},
+        {"stream", required_argument, NULL, 'R'},
+        {"without", required_argument, NULL, 'W'},
         {"describe", no_argument, NULL, 'D'},
         {0},
     };
@@ -351,15 +373,6 @@ static void size_capacity(probe *p)
     }
 }
 
-static void mark(const probe *p, const char *event)
-{
-    FILE *file = p->marks ? fopen(p->marks, "a") : NULL;
-    if (file) {
-        fprintf(file, "{\"event\": \"%s\", \"pid\": %d}\n", event, (int)getpid());
-        fclose(file);
-    }
-}
-
 static void start_forward(probe *p, const moe_weights *weights)
 {
     moe_error err;
@@ -367,7 +380,6 @@ static void start_forward(probe *p, const moe_weights *weights)
     if (!p->forward) {
         die(err.message, "");
     }
-    mark(p, "started");
     p->layers = weights->shape.layers;
     p->shortlisted = allocate((size_t)p->capacity.outputs * p->vocab, sizeof(float));
     size_t page = moe_page_bytes(weights, p->capacity.key_type, p->capacity.value_type);
@@ -376,12 +388,17 @@ static void start_forward(probe *p, const moe_weights *weights)
     p->rubbish = memset(allocate(size, 1), RUBBISH, size);
     p->pages = new_pool(p->capacity.pages - p->strays, (unsigned)p->shuffle);
     p->slots = new_pool(p->capacity.slots - p->strays, (unsigned)p->shuffle);
-    for (int i = 0; i < p->capacity.pages; i++) {
+    /* A page that is written can no longer be lent. */
+    for (int i = 0; i < p->capacity.pages && !p->capacity.placement.caches; i++) {
         moe_forward_import_page(p->forward, i, p->rubbish);
     }
     for (int i = 0; i < p->capacity.slots; i++) {
         moe_forward_import_state(p->forward, i, p->rubbish);
     }
+    if (moe_forward_is_lost(p->forward)) {
+        die("the device failed at the start", "");
+    }
+    probe_mark(p->marks, "started", p->forward);
 }
 
 /* A branch shares whole pages, and takes copies of its state and of a partly filled page. */
@@ -475,7 +492,7 @@ static const float *compute(probe *p, const moe_chunk *chunks, int count)
     if (!logits) {
         die(err.message, moe_forward_is_lost(p->forward) ? " (lost)" : "");
     }
-    mark(p, "stepped");
+    probe_mark(p->marks, "stepped", p->forward);
     return logits;
 }
 

@@ -173,7 +173,7 @@ int main(int argc, char **argv)
                         .key_type = MOE_Q8_0,
                         .value_type = MOE_Q8_0,
                         .cpu = {.tier = moe_cpu_best_tier(), .threads = 1},
-                        .placement = {1, {layers}, {layers}}}};
+                        .placement = {1, {layers}, .expert_layers = {layers}}}};
     s.chunks = calloc(parallel, sizeof *s.chunks);
     s.tokens = calloc(s.room.tokens, sizeof *s.tokens);
     s.pages = calloc(s.room.pages, sizeof *s.pages);

@@ -28,6 +28,7 @@ struct moe_forward {
     uint64_t states[FAKE_SLOTS];
     float logits[FAKE_ROWS][FAKE_TOKENS], fetched[FAKE_ROWS][FAKE_TOKENS];
     bool broken;
+    int pages_used;
 
     bool offers_shortlists;
     moe_shortlisting shortlisting;
@@ -250,6 +251,15 @@ static void fake_move(void *to, const void *from, size_t size, long *counter)
 {
     memcpy(to, from, size);
     ++*counter;
+}
+
+/* Experts take the place of whatever the pages beyond held. */
+void moe_forward_use_pages(moe_forward *f, int pages)
+{
+    assert_in_range(pages, 1, FAKE_PAGES);
+    if (pages < f->pages_used)
+        memset(f->pages[pages], 0x55, (size_t)(f->pages_used - pages) * sizeof(*f->pages));
+    f->pages_used = pages;
 }
 
 void moe_forward_copy_page(moe_forward *f, int to, int from)

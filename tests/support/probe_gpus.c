@@ -1,5 +1,6 @@
 #include "tests/support/probe_gpus.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,6 +55,24 @@ static size_t close_gpu_ranges(const moe_weights *weights, const moe_placement *
     return bytes;
 }
 
+/* For both, the GPU is twice as fast as the CPU and copies take no time. */
+static void set_rates(moe_forward *forward, const char *streamed_to)
+{
+    moe_rates rates = {1e15, 1e15, 1e15, 1e9, 2e9};
+    if (strcmp(streamed_to, "both") != 0)
+        rates.gpu_multiplies = strcmp(streamed_to, "gpu") == 0 ? 1e15 : 1;
+    moe_forward_set_rates(forward, &rates);
+}
+
+static int prepare_offload(moe_forward *forward, const probe_gpus *gpus, moe_error *err)
+{
+    if (gpus->streamed_to && strcmp(gpus->streamed_to, "measured") != 0)
+        set_rates(forward, gpus->streamed_to);
+    else if (gpus->streamed_to && moe_forward_measure_rates(forward, err))
+        return -1;
+    return gpus->fills ? moe_forward_fill_cache(forward, err) : 0;
+}
+
 moe_forward *probe_start(const probe_gpus *gpus, const moe_weights *weights,
                          const moe_capacity *capacity, moe_error *err)
 {
@@ -73,8 +92,10 @@ moe_forward *probe_start(const probe_gpus *gpus, const moe_weights *weights,
         moe_fail(err, MOE_E_SYSTEM, "no GPUs for the placement: %s", why.message);
         return NULL;
     }
-    for (int i = 0; i < placement->gpu_count; i++)
+    for (int i = 0; i < placement->gpu_count; i++) {
         opened.uuids[i] = cards[i].uuid;
+        opened.variants[i].without = gpus->without;
+    }
 
     const size_t bytes = close_gpu_ranges(weights, placement);
     moe_forward *forward = moe_forward_new(weights, capacity, &opened, err);
@@ -85,13 +106,36 @@ moe_forward *probe_start(const probe_gpus *gpus, const moe_weights *weights,
         moe_forward_free(forward);
         return NULL;
     }
+    if (forward && prepare_offload(forward, gpus, err)) {
+        moe_forward_free(forward);
+        return NULL;
+    }
     return forward;
+}
+
+void probe_mark(const char *report, const char *event, moe_forward *forward)
+{
+    FILE *file = report ? fopen(report, "a") : NULL;
+    if (!file)
+        return;
+    moe_offload_figures has = {0};
+    moe_forward_describe_offload(forward, 0, &has);
+    const moe_expert_counts counts = moe_forward_take_counts(forward);
+    fprintf(file,
+            "{\"event\": \"%s\", \"pid\": %d, \"hits\": %" PRIu64 ", \"streamed\": %" PRIu64
+            ", \"on_cpu\": %" PRIu64 ", \"swaps\": %" PRIu64 ", \"sent\": %" PRIu64
+            ", \"slots\": %d, \"slots_in_pages\": %d}\n",
+            event, (int)getpid(), counts.choices[MOE_FROM_CACHE], counts.choices[MOE_STREAMED],
+            counts.choices[MOE_ON_CPU], counts.swaps, counts.streamed, has.slots,
+            has.slots_in_pages);
+    fclose(file);
 }
 
 static void print_holding(const moe_holding *held)
 {
-    printf("{\"dense\": %zu, \"experts\": %zu, \"kv\": %zu, \"states\": %zu, \"work\": %zu}",
-           held->dense, held->experts, held->kv, held->states, held->work);
+    printf("{\"dense\": %zu, \"experts\": %zu, \"kv\": %zu, \"states\": %zu, \"work\": %zu, "
+           "\"cache\": %zu}",
+           held->dense, held->experts, held->kv, held->states, held->work, held->cache);
 }
 
 static void print_ranges(const char *file, const moe_weights *weights,

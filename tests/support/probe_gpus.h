@@ -8,6 +8,9 @@ typedef struct probe_gpus {
     const char *backend;
     bool no_arena;
     int upload_limit; /* the upload is interrupted at this matrix; 0 for never */
+    unsigned without;
+    bool fills;
+    const char *streamed_to; /* "gpu", "cpu" or "both" gets rates to suit; or "measured" */
 } probe_gpus;
 
 /*
@@ -16,6 +19,10 @@ typedef struct probe_gpus {
  */
 moe_forward *probe_start(const probe_gpus *gpus, const moe_weights *weights,
                          const moe_capacity *capacity, moe_error *err);
+
+/* Adds a line to the emulator's report, unless that is NULL, with what experts did since the last.
+ */
+void probe_mark(const char *report, const char *event, moe_forward *forward);
 
 /* Prints, as JSON, the footprint and where in the first file each kind of range lies. */
 void probe_describe(const moe_checkpoint *checkpoint, const moe_weights *weights,

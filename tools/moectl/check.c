@@ -27,6 +27,9 @@ static const char usage[] =
     "  --layers N         of the stand-in; by default 40, or as many as fit\n"
     "  --model PATH       run the quick self-test of an engine for this model instead\n"
     "  --kv TYPE          of that self-test's KV cache; by default q8_0 and then f16\n"
+    "  --tune             choose among the variants by timing, as an engine does, instead\n"
+    "  --without VARIANT  one of int8-tensor-cores, f16-tensor-cores, tensor-core-attention,\n"
+    "                     fusion and graphs\n"
     "  --no-tensor-cores  run only as a card without them does\n"
     "  --only PATTERN     only cases whose name holds this, with * and ? as in a shell\n"
     "  --skip PATTERN     leave such cases out; either can be given several times\n"
@@ -43,7 +46,7 @@ typedef struct session {
     int modes, layers;
     moe_type kv;
     patterns only, skip;
-    bool list;
+    bool list, tune;
     moe_checker checker;
     moe_gpu_info card;
     int passed, failed, chosen;
@@ -143,6 +146,23 @@ static void test_model(session *run)
     moe_checkpoint_close(checkpoint);
 }
 
+static void tune(session *run)
+{
+    if (wanted(run, "tuning"))
+        ++*(moectl_tune(&run->checker) ? &run->passed : &run->failed);
+}
+
+static bool take_variant(session *run, const char *name)
+{
+    MOE_EACH_VARIANT (variant)
+        if (!strcmp(name, moe_variant_name(variant))) {
+            run->checker.gpu.variants.without |= variant;
+            return true;
+        }
+    fprintf(stderr, "moectl: there is no variant \"%s\"\n", name);
+    return false;
+}
+
 static bool add_pattern(patterns *list, const char *pattern)
 {
     if (list->count == MOST_PATTERNS) {
@@ -168,7 +188,7 @@ static bool take_layers(session *run, const char *word)
 
 static bool take_option(session *run, int option)
 {
-    run->modes += option > 0 && strchr("LtSm", option);
+    run->modes += option > 0 && strchr("LtSmT", option);
     switch (option) {
     case 'b':
         run->backend = optarg;
@@ -195,7 +215,12 @@ static bool take_option(session *run, int option)
             fprintf(stderr, "moectl: --kv must be a type of kv_cache, not \"%s\"\n", optarg);
         return run->kv != MOE_TYPE_COUNT;
     case 'n':
-        run->checker.gpu.no_tensor_cores = true;
+        run->checker.gpu.variants.without |= MOE_TENSOR_VARIANTS;
+        return true;
+    case 'w':
+        return take_variant(run, optarg);
+    case 'T':
+        run->tune = true;
         return true;
     case 'o':
         return add_pattern(&run->only, optarg);
@@ -221,6 +246,8 @@ int moectl_check(int argc, char **argv)
         {"model", required_argument, NULL, 'm'},
         {"kv", required_argument, NULL, 'k'},
         {"no-tensor-cores", no_argument, NULL, 'n'},
+        {"without", required_argument, NULL, 'w'},
+        {"tune", no_argument, NULL, 'T'},
         {"only", required_argument, NULL, 'o'},
         {"skip", required_argument, NULL, 's'},
         {"list", no_argument, NULL, 'l'},
@@ -238,9 +265,9 @@ int moectl_check(int argc, char **argv)
         return option == 'h' ? 0 : MOECTL_USAGE;
     }
     if (run.modes > 1 || (run.layers && run.suite)) {
-        fputs(run.modes > 1
-                  ? "moectl: only one of --large, --time, --stand-in and --model can be given\n"
-                  : "moectl: --layers is for --stand-in\n",
+        fputs(run.modes > 1 ? "moectl: only one of --large, --time, --stand-in, --tune and --model "
+                              "can be given\n"
+                            : "moectl: --layers is for --stand-in\n",
               stderr);
         return MOECTL_USAGE;
     }
@@ -255,6 +282,8 @@ int moectl_check(int argc, char **argv)
         return MOECTL_FAILED;
     if (run.model)
         test_model(&run);
+    else if (run.tune)
+        tune(&run);
     else if (run.suite)
         run.suite(&run.checker);
     else

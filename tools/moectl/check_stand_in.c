@@ -1,6 +1,7 @@
 /* moectl check --stand-in: the speed of a whole forward pass, and the memory that it takes. */
 #include "tools/moectl/check_stand_in.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,31 +10,54 @@
 #include "engine/check/seeded.h"
 #include "engine/check/self_test.h"
 #include "engine/check/stand_in.h"
+#include "engine/check/tuning.h"
 #include "engine/model/forward.h"
 #include "engine/plan/plan.h"
 #include "kernels/kv.h"
 
 #define MIB ((double)(1 << 20))
 #define SPARE_RAM ((uint64_t)2 << 30)
-#define SMALL_CARD_BYTES ((uint64_t)6 << 30)
-#define SMALL_CARD_FREE (SMALL_CARD_BYTES - ((uint64_t)384 << 20) - MOE_GPU_CONTEXT_BYTES)
 #define SHALLOW 512
 #define DEEP 32768
 #define TIMED_SECONDS 0.4
 #define TOP_K 20
 
+#define WARMING_STEPS 64
+
 typedef enum {
-    EXPERTS_IN_RAM,
-    SMALL_CARD,
-    WHOLE,
-    PLACEMENTS
+    AS_PLANNED,
+    NO_STREAMING,
+    NO_CPU_SHARE,
+} sharing;
+
+/* Each technique is on in the first of its group, and off in one of the others. */
+typedef struct placing {
+    const char *name;
+    const char *gpu_memory, *cpu_experts;
+    unsigned without;
+    sharing shared;
 } placing;
 
-static const char *const names[PLACEMENTS] = {"stand-in/cpu-experts", "stand-in/6g",
-                                              "stand-in/gpu"};
+static const placing placings[] = {
+    {"stand-in/6g", "6g", "auto", 0, AS_PLANNED},
+    {"stand-in/6g/no-cache", "6g", "all", 0, AS_PLANNED},
+    {"stand-in/6g/no-streaming", "6g", "auto", 0, NO_STREAMING},
+    {"stand-in/6g/no-cpu-share", "6g", "auto", 0, NO_CPU_SHARE},
+    {"stand-in/6g/no-graphs", "6g", "auto", MOE_GRAPHS, AS_PLANNED},
+    {"stand-in/6g/no-fusion", "6g", "auto", MOE_FUSION, AS_PLANNED},
+    {"stand-in/6g/no-tensor-cores", "6g", "auto", MOE_TENSOR_VARIANTS, AS_PLANNED},
+    {"stand-in/gpu", "auto", "0", 0, AS_PLANNED},
+    {"stand-in/gpu/no-graphs", "auto", "0", MOE_GRAPHS, AS_PLANNED},
+    {"stand-in/gpu/no-fusion", "auto", "0", MOE_FUSION, AS_PLANNED},
+    {"stand-in/gpu/no-int8-tensor-cores", "auto", "0", MOE_BYTE_TENSORS, AS_PLANNED},
+    {"stand-in/gpu/no-tensor-cores", "auto", "0", MOE_TENSOR_VARIANTS, AS_PLANNED},
+};
+
+#define PLACINGS (sizeof(placings) / sizeof(*placings))
 
 typedef struct timing {
     const moe_checker *checker;
+    const placing *where;
     moe_weights weights;
     moe_capacity capacity;
     moe_forward *forward;
@@ -59,12 +83,19 @@ static double free_bytes(const moe_checker *checker)
     return (double)present_card(checker).free;
 }
 
+/* A stand-in's experts follow from a token's id, so ids as skewed as words make some of them hot.
+ */
+static int32_t draw_token(timing *t)
+{
+    return (int32_t)powf((float)t->weights.shape.vocab, moe_seeded_float(&t->seed, 0, 0.999f));
+}
+
 /* As the engine takes it, ending in a shortlist. */
 static int step(timing *t, int count, int past)
 {
     const int vocab = t->weights.shape.vocab;
     for (int i = 0; i < count; i++)
-        t->tokens[i] = moe_seeded_int(&t->seed, vocab);
+        t->tokens[i] = draw_token(t);
     const moe_chunk chunk = {t->tokens, count, past, t->pages, .outputs = 1};
     if (moe_forward_start(t->forward, &chunk, 1, &t->err))
         return -1;
@@ -83,14 +114,52 @@ static int time_steps(timing *t, const char *phase, int count, int past)
 {
     int steps = 0;
     double taken = 0;
+    moe_forward_take_counts(t->forward);
     for (const double start = moe_check_clock(); taken < TIMED_SECONDS; steps++) {
         if (step(t, count, past))
             return -1;
         taken = moe_check_clock() - start;
     }
-    printf("     %-7s %4d at %5d: %9.2f ms a step, %8.1f tokens/s\n", phase, count, past,
+    printf("     %-7s %4d at %5d: %9.2f ms a step, %8.1f tokens/s", phase, count, past,
            1e3 * taken / steps, count * steps / taken);
+    const moe_expert_counts counts = moe_forward_take_counts(t->forward);
+    const uint64_t *by = counts.choices;
+    const double all = (double)(by[MOE_FROM_CACHE] + by[MOE_STREAMED] + by[MOE_ON_CPU]) / 100;
+    if (all)
+        printf("; %.0f%% cached, %.0f%% streamed, %.0f%% on the CPU",
+               (double)by[MOE_FROM_CACHE] / all, (double)by[MOE_STREAMED] / all,
+               (double)by[MOE_ON_CPU] / all);
+    putchar('\n');
     fflush(stdout);
+    return 0;
+}
+
+/* Graphs are made and the cache settles first. */
+static int time_depth(timing *t, int prefill_past, int decode_past)
+{
+    int status = time_steps(t, "prefill", t->capacity.tokens, prefill_past);
+    for (int i = 0; i < WARMING_STEPS && !status; i++)
+        status = step(t, 1, decode_past);
+    return status || time_steps(t, "decode", 1, decode_past);
+}
+
+static int share_experts(timing *t)
+{
+    moe_offload_figures has;
+    if (moe_forward_measure_rates(t->forward, &t->err) ||
+        moe_forward_fill_cache(t->forward, &t->err))
+        return -1;
+    if (!moe_forward_describe_offload(t->forward, 0, &has))
+        return 0;
+    printf("     %d slots for %d experts; streamed from %d tokens, at %.1f GB/s into staging and "
+           "%.1f over the bus\n",
+           has.slots, has.experts, has.switch_point, has.rates.staged * 1e-9,
+           has.rates.sent * 1e-9);
+    if (t->where->shared == NO_STREAMING)
+        has.rates.sent = 1;
+    if (t->where->shared == NO_CPU_SHARE)
+        has.rates.read = has.rates.cpu_multiplies = 1;
+    moe_forward_set_rates(t->forward, &has.rates);
     return 0;
 }
 
@@ -98,9 +167,8 @@ static int time_phases(timing *t)
 {
     const int batch = t->capacity.tokens, room = t->capacity.pages * MOE_PAGE_TOKENS - batch;
     const int deep = room < DEEP ? room : DEEP, shallow = room < SHALLOW ? room : SHALLOW;
-    return step(t, batch, 0) || step(t, 1, shallow) || time_steps(t, "decode", 1, shallow) ||
-           time_steps(t, "decode", 1, deep) || time_steps(t, "prefill", batch, 0) ||
-           time_steps(t, "prefill", batch, deep);
+    return share_experts(t) || step(t, batch, 0) || time_depth(t, 0, shallow) ||
+           time_depth(t, deep, deep);
 }
 
 static double arena_bytes(const timing *t)
@@ -113,8 +181,8 @@ static double arena_bytes(const timing *t)
 static int time_placement(timing *t, double idle)
 {
     const moe_checker *checker = t->checker;
-    moe_gpus gpus = {
-        checker->library, {checker->gpu.uuid}, .no_tensor_cores = checker->gpu.no_tensor_cores};
+    moe_gpus gpus = {checker->library, {checker->gpu.uuid}, .variants = {checker->gpu.variants}};
+    gpus.variants->without |= t->where->without;
     const double start = moe_check_clock(), arena = arena_bytes(t);
     t->forward = moe_forward_new(&t->weights, &t->capacity, &gpus, &t->err);
     if (!t->forward)
@@ -132,17 +200,15 @@ static int time_placement(timing *t, double idle)
     return status;
 }
 
-/* The engine's own plan, on this card or on as much of it as a small one would offer. */
-static int plan(timing *t, placing where, moe_settings *settings)
+/* The engine's own plan. */
+static int plan(timing *t, moe_settings *settings)
 {
-    static const char *const in_ram[PLACEMENTS] = {"all", "auto", "0"};
-    if (moe_settings_set(settings, "cpu_experts", &in_ram[where], 1, &t->err) < 0 ||
+    if (moe_settings_set(settings, "cpu_experts", &t->where->cpu_experts, 1, &t->err) < 0 ||
+        moe_settings_set(settings, "gpu_memory", &t->where->gpu_memory, 1, &t->err) < 0 ||
         moe_settings_set(settings, "gpu_layers", (const char *[]){"all"}, 1, &t->err) < 0)
         return -1;
     const moe_machine machine = moe_machine_find();
-    moe_cards cards = {1, .list = {present_card(t->checker)}};
-    if (where != WHOLE && cards.list->free > SMALL_CARD_FREE)
-        cards.list[0] = (moe_gpu_info){"6 GB", .total = SMALL_CARD_BYTES, .free = SMALL_CARD_FREE};
+    const moe_cards cards = {1, .list = {present_card(t->checker)}};
 
     moe_allotment allotment = {settings, &t->weights, .cards = &cards};
     int culprit, *layers = &t->weights.shape.layers;
@@ -155,17 +221,17 @@ static int plan(timing *t, placing where, moe_settings *settings)
     return 0;
 }
 
-static int plan_and_time(timing *t, placing where, double idle)
+static int plan_and_time(timing *t, double idle)
 {
     moe_settings *settings = moe_settings_new();
-    int status = settings ? plan(t, where, settings) : moe_fail_memory(&t->err);
+    int status = settings ? plan(t, settings) : moe_fail_memory(&t->err);
     moe_settings_free(settings);
     if (status)
         return -1;
 
     const moe_capacity *capacity = &t->capacity;
     printf("%s: %d layers, the experts of %d on the card, context %d in %s, %d threads\n",
-           names[where], t->weights.shape.layers, capacity->placement.expert_layers[0],
+           t->where->name, t->weights.shape.layers, capacity->placement.expert_layers[0],
            capacity->pages * MOE_PAGE_TOKENS, moe_types[capacity->key_type].name,
            capacity->cpu.threads);
     t->tokens = calloc((size_t)capacity->tokens + capacity->pages, sizeof(int32_t));
@@ -179,20 +245,27 @@ static int plan_and_time(timing *t, placing where, double idle)
     return status;
 }
 
-static bool try_placement(const moe_checker *checker, const moe_weights *weights, placing where,
-                          double idle)
+static bool try_placement(const moe_checker *checker, const moe_weights *weights,
+                          const placing *where, double idle)
 {
-    timing t = {checker, .weights = *weights};
-    const int status = plan_and_time(&t, where, idle);
-    printf("%-4s %s%s%s\n", status ? "FAIL" : "ok", names[where], status ? ": " : "",
+    timing t = {checker, where, .weights = *weights};
+    const int status = plan_and_time(&t, idle);
+    printf("%-4s %s%s%s\n", status ? "FAIL" : "ok", where->name, status ? ": " : "",
            status ? t.err.message : "");
     return !status;
 }
 
+static void on_dropped(void *passed, moe_variant variant, const char *why)
+{
+    printf("FAIL %s, which an engine would do without: %s\n", moe_variant_name(variant), why);
+    *(bool *)passed = false;
+}
+
 static bool self_test_with(const moe_checker *checker, const moe_weights *weights, moe_type kv)
 {
-    const moe_self_test_options options = {checker->library,      checker->gpu, weights, kv,
-                                           moe_kv_values_for(kv), 512};
+    bool passed = true;
+    moe_self_test_options options = {checker->library,      checker->gpu, weights,    kv,
+                                     moe_kv_values_for(kv), 512,          on_dropped, &passed};
     const double start = moe_check_clock();
     moe_error err;
     if (moe_self_test(&options, &err)) {
@@ -200,7 +273,7 @@ static bool self_test_with(const moe_checker *checker, const moe_weights *weight
         return false;
     }
     printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name, moe_check_clock() - start);
-    return true;
+    return passed;
 }
 
 bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, moe_type kv)
@@ -211,6 +284,18 @@ bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, mo
     if (passed)
         puts("ok   self-test");
     return passed;
+}
+
+bool moectl_tune(moe_checker *checker)
+{
+    const double start = moe_check_clock();
+    if (!moe_tune(checker->library, &checker->gpu, moe_recipe_35b.shape.head_size, MOE_Q8_0)) {
+        puts("FAIL tuning: the card is too busy or too full to be timed");
+        return false;
+    }
+    printf("     in %.2f s: %s\nok   tuning\n", moe_check_clock() - start,
+           moe_describe_variants(&checker->gpu.variants).text);
+    return true;
 }
 
 /* Unlike a model's file, the stand-in cannot be dropped from RAM when other programs need it. */
@@ -231,11 +316,11 @@ static uint64_t available_ram(void)
     return ram;
 }
 
-int moectl_time_stand_in(const moe_checker *checker, int layers, int *passed)
+int moectl_time_stand_in(moe_checker *checker, int layers, int *passed)
 {
-    bool wanted[PLACEMENTS], any = false;
-    for (placing where = 0; where < PLACEMENTS; where++)
-        any |= wanted[where] = checker->wanted(checker->context, names[where]);
+    bool wanted[PLACINGS], any = false;
+    for (size_t where = 0; where < PLACINGS; where++)
+        any |= wanted[where] = checker->wanted(checker->context, placings[where].name);
     if (!any)
         return 0;
 
@@ -257,10 +342,11 @@ int moectl_time_stand_in(const moe_checker *checker, int layers, int *passed)
     printf("Made %d layers of the 35B-A3B's shape, %.0f MiB of noise, in %.1f s\n",
            recipe.shape.layers, (double)model.bytes / MIB, moe_check_clock() - start);
     int failed = 0;
+    ++*(moectl_tune(checker) ? passed : &failed);
     ++*(moectl_self_test(checker, &model.weights, MOE_TYPE_COUNT) ? passed : &failed);
-    for (placing where = 0; where < PLACEMENTS; where++)
+    for (size_t where = 0; where < PLACINGS; where++)
         if (wanted[where])
-            ++*(try_placement(checker, &model.weights, where, idle) ? passed : &failed);
+            ++*(try_placement(checker, &model.weights, &placings[where], idle) ? passed : &failed);
     moe_stand_in_free(&model);
     return failed;
 }

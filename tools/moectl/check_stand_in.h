@@ -14,6 +14,9 @@ bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, mo
  * Times a model of the 35B-A3B's shape in each placement that the checker wants, and prints what it
  * finds. With 0 `layers` it has as many as the RAM holds. Returns how many placements failed.
  */
-int moectl_time_stand_in(const moe_checker *checker, int layers, int *passed);
+int moectl_time_stand_in(moe_checker *checker, int layers, int *passed);
+
+/* Leaves what it chose in the checker, and prints it. */
+bool moectl_tune(moe_checker *checker);
 
 #endif

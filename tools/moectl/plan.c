@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/model.h"
+#include "engine/plan/estimate.h"
 #include "engine/plan/report.h"
 #include "tools/moectl/commands.h"
 
@@ -19,7 +20,11 @@ static const char usage[] =
     "  --ram SIZE      the machine's RAM\n"
     "  --cores N       its physical cores\n"
     "  --idle          this machine's cards, but as if nothing were running on them\n"
-    "  --json          print JSON\n";
+    "  --json          print JSON\n\n"
+    "The speeds are estimated from these, whose defaults are those of a laptop with a 6 GB "
+    "card:\n\n"
+    "  --ram-bandwidth N, --gpu-bandwidth N, --bus-bandwidth N   in GB/s: 35, 288 and 12\n"
+    "  --gpu-tflops N  what the card sustains in products: 4\n";
 
 /* Of a card's nominal size, about this much never reaches programs. */
 #define DRIVER_BYTES ((uint64_t)384 << 20)
@@ -33,6 +38,7 @@ static const char usage[] =
 typedef struct question {
     moe_machine machine;
     moe_cards cards;
+    moe_hardware hardware;
     bool cards_given, ram_given, display, idle, json;
     moe_error err;
 } question;
@@ -75,6 +81,17 @@ static int set_cores(question *q, const char *text)
     return 0;
 }
 
+static int set_rate(question *q, double *rate, const char *text, double unit)
+{
+    char *end;
+    const double number = strtod(text, &end);
+    if (*end || !(number >= 0.001 && number <= 1e6))
+        return moe_fail(&q->err, MOE_E_INVALID, "\"%s\" is not a number from 0.001 to 1000000",
+                        text);
+    *rate = number * unit;
+    return 0;
+}
+
 static int take_option(question *q, int option, const char *value)
 {
     q->display |= option == 'd';
@@ -85,6 +102,12 @@ static int take_option(question *q, int option, const char *value)
         return add_card(q, value, option == 'u');
     if (option == 'r')
         return moe_parse_size(value, &q->machine.memory, &q->err);
+    if (option == 'R' || option == 'G')
+        return set_rate(q, option == 'R' ? &q->hardware.ram : &q->hardware.gpu, value, 1e9);
+    if (option == 'B')
+        return set_rate(q, &q->hardware.bus, value, 1e9);
+    if (option == 'T')
+        return set_rate(q, &q->hardware.gpu_operations, value, 1e12);
     return option == 'c' ? set_cores(q, value) : 0;
 }
 
@@ -153,22 +176,41 @@ static void print_line(void *context, moe_log_level level, const char *line)
     printf("%s%s\n", level == MOE_LOG_WARN ? "warning: " : "", line);
 }
 
-static void print_tables(const moe_allotment *plan)
+static void print_estimate(const moe_allotment *plan, int engine, const moe_hardware *given)
+{
+    const moe_estimate speed = moe_estimate_speed(plan, engine, given);
+    printf("estimate, not a measurement: decode %.1f tokens/s, or %.1f with the context full, and "
+           "prefill %.0f, at %g GB/s of RAM",
+           speed.decode, speed.decode_when_full, speed.prefill, given->ram * 1e-9);
+    if (plan->engines[engine].capacity.placement.gpu_count)
+        printf(", %g on the GPU, %g on the bus and %g TFLOP/s", given->gpu * 1e-9,
+               given->bus * 1e-9, given->gpu_operations * 1e-12);
+    if (speed.hits)
+        printf(", with %.0f%% of hits", 100 * speed.hits);
+    putchar('\n');
+}
+
+static void print_tables(const moe_allotment *plan, const moe_hardware *given)
 {
     for (int i = 0; i < plan->engine_count; i++) {
         if (plan->engine_count > 1)
             printf("%sengine %d of %d\n", i ? "\n" : "", i + 1, plan->engine_count);
         moe_describe_plan(plan, i, print_line, NULL);
+        print_estimate(plan, i, given);
     }
 }
 
-static int print_json(const moe_allotment *plan, moe_error *err)
+static int print_json(const moe_allotment *plan, const moe_hardware *given, moe_error *err)
 {
     moe_buf text = {0};
     moe_write_plan(&text, plan);
     const bool failed = text.failed;
-    if (!failed)
-        puts(text.data);
+    const moe_estimate speed = moe_estimate_speed(plan, 0, given);
+    if (!failed) /* one more member, before the closing brace */
+        printf("%.*s,\"estimate\":{\"decode\":%.6g,\"decode_when_full\":%.6g,\"prefill\":%.6g,"
+               "\"hits\":%.3g}}\n",
+               (int)text.size - 1, text.data, speed.decode, speed.decode_when_full, speed.prefill,
+               speed.hits);
     moe_buf_free(&text);
     return failed ? moe_fail_memory(err) : 0;
 }
@@ -186,9 +228,9 @@ static int answer(question *q, const char *path, const moe_settings *settings)
     int culprit;
     int result = moe_plan_for(&q->machine, &model, 1, &culprit, &q->err);
     if (result == 0 && q->json)
-        result = print_json(&model->plan, &q->err);
+        result = print_json(&model->plan, &q->hardware, &q->err);
     else if (result == 0)
-        print_tables(&model->plan);
+        print_tables(&model->plan, &q->hardware);
     moe_model_close(model);
     return result;
 }
@@ -223,10 +265,14 @@ int moectl_plan(int argc, char **argv)
         {"display", no_argument, NULL, 'd'},
         {"idle", no_argument, NULL, 'i'},
         {"json", no_argument, NULL, 'j'},
+        {"ram-bandwidth", required_argument, NULL, 'R'},
+        {"gpu-bandwidth", required_argument, NULL, 'G'},
+        {"bus-bandwidth", required_argument, NULL, 'B'},
+        {"gpu-tflops", required_argument, NULL, 'T'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    question q = {.machine = moe_machine_find()};
+    question q = {.machine = moe_machine_find(), .hardware = {35e9, 288e9, 12e9, 4e12}};
     int option, index = 0;
     while ((option = getopt_long(argc, argv, "h", options, &index)) != -1 && !strchr("h?", option))
         if (take_option(&q, option, optarg) < 0) {
