@@ -398,8 +398,8 @@ typedef enum {
 /* They only grow: any number of engines may add to the same ones. */
 typedef struct moe_totals {
     moe_counter steps;
-    moe_counter prefill_tokens,
-        decode_tokens;                 /* that went through the model, rejected drafts apart */
+    /* That went through the model, rejected drafts apart. */
+    moe_counter prefill_tokens, decode_tokens;
     moe_counter prefill_us, decode_us; /* a step's time is divided by its tokens */
     moe_counter refused;               /* jobs that found the queue full */
     moe_counter cache_evictions;       /* saved states dropped for lack of room */

@@ -19,7 +19,7 @@ const float *moe_keep_hidden(const moe_pass *p)
 {
     float *rows = hidden_row(p->f, moe_first_hidden(&p->f->capacity));
     p->at->device->ops->copy(p->at->device, rows, p->at->normed,
-                             (size_t)p->tokens * p->f->shape.width * sizeof(float));
+                             moe_pass_bytes(p, p->f->shape.width));
     return rows;
 }
 
@@ -38,8 +38,7 @@ static void embed(const moe_pass *p)
     table->device->ops->lookup(table->device, table == s ? s->x : f->mtp.embedded, &f->embedding,
                                table->tokens, p->tokens);
     if (table != s)
-        s->device->ops->upload(s->device, s->x, f->mtp.embedded,
-                               (size_t)p->tokens * f->shape.width * sizeof(float));
+        s->device->ops->upload(s->device, s->x, f->mtp.embedded, moe_pass_bytes(p, f->shape.width));
 }
 
 static moe_matrix half_of(moe_matrix join, int which)

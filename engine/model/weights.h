@@ -55,8 +55,8 @@ typedef struct moe_layer {
 
 /* What an MTP block has beside its layer. */
 typedef struct moe_mtp {
-    moe_matrix
-        join; /* width x 2 * width: of a token's embedding, then of the hidden row before it */
+    /* width x 2 * width: of a token's embedding, then of the hidden row before it */
+    moe_matrix join;
     const float *embedding_gain, *hidden_gain, *final_gain;
 } moe_mtp;
 

@@ -17,7 +17,7 @@ typedef void moe_change(moe_allotment *plan, int value);
 /* What `parallel` and `batch` take of the cards, with CUDA's own. */
 uint64_t moe_step_bytes(const moe_allotment *plan);
 
-/* The same, but unable to give up locking the weights if they can be locked now. */
+/* A copy of `g` that is unable to give up locking the weights if they can be locked now. */
 moe_growth moe_keeping_lock(const moe_growth *g);
 
 /* Keeps a change if it fits, and otherwise goes back to how things were. */
@@ -33,9 +33,6 @@ void moe_grow_batch(const moe_growth *g, int widest);
 void moe_hold(moe_allotment *plan);
 
 /* offload.c */
-
-/* Whether some layer is on a card and its experts are not. */
-bool moe_splits_layers(const moe_allotment *plan);
 
 /* Makes room for a cache in borrowed memory, and for streaming steps of up to `batch` tokens. */
 void moe_start_offload(const moe_growth *g, int batch);

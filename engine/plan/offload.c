@@ -6,7 +6,8 @@ static int split_layers(const moe_engine_plan *engine)
     return moe_gpu_layers(engine) - moe_gpu_expert_layers(engine);
 }
 
-bool moe_splits_layers(const moe_allotment *plan)
+/* Whether some layer is on a card and its experts are not. */
+static bool splits_any_layer(const moe_allotment *plan)
 {
     EACH_ENGINE (engine, plan)
         if (plan->weights->shape.experts && split_layers(engine))
@@ -39,7 +40,7 @@ static bool may_cache(const moe_allotment *plan)
 void moe_start_offload(const moe_growth *g, int batch)
 {
     const moe_growth keeping = moe_keeping_lock(g);
-    if (!moe_splits_layers(g->plan))
+    if (!splits_any_layer(g->plan))
         return;
     if (may_cache(g->plan))
         moe_attempt(&keeping, set_caches, true);
@@ -68,7 +69,7 @@ void moe_grow_offload(const moe_growth *g)
     const moe_growth keeping = moe_keeping_lock(g);
     for (int i = 0; i < plan->engine_count; i++)
         plan->engines[i].expert_room = moe_gpu_expert_layers(&plan->engines[i]);
-    if (!moe_splits_layers(plan) || !may_cache(plan))
+    if (!splits_any_layer(plan) || !may_cache(plan))
         return;
 
     for (int i = 0; i < plan->engine_count; i++) {

@@ -70,7 +70,8 @@ static void correct(moe_mean *mean, double error)
 static void learn_plain(moe_prices *prices, moe_price_list *list, double ms)
 {
     const double old = list->plain_ms;
-    const bool settling = prices->plain_steps<FIRST_PLAIN_STEPS, fell = old> SURPRISE * ms;
+    const bool settling = prices->plain_steps < FIRST_PLAIN_STEPS;
+    const bool fell = old > SURPRISE * ms;
     if (settling) {
         if (!prices->plain_steps)
             prices->former_ms = old;

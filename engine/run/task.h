@@ -7,9 +7,8 @@
 
 #define MOE_MAX_CHOICES 16
 #define MOE_MAX_TOP_LOGPROBS 20
-#define MOE_MAX_DEPTH                                                                              \
-    31                    /* drafts of one reply in a step, which thus needs at most one more page \
-                           */
+/* Drafts of one reply in a step, which thus needs at most one more page. */
+#define MOE_MAX_DEPTH 31
 #define MOE_MAX_DRAFTS 64 /* of all replies */
 
 typedef struct moe_sampling {

@@ -1,9 +1,9 @@
 /* Before the first step: timing the CPU, the bus and the GPU on experts, and filling the cache. */
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 #include "engine/model/offload/offload.h"
+#include "kernels/cpu/meter.h"
 
 /* An idle card has slowed its clocks and its link, and takes a while to speed them up. */
 #define TIMED_SECONDS 0.4
@@ -23,17 +23,10 @@ void moe_forward_set_rates(moe_forward *forward, const moe_rates *rates)
         moe_set_offload_rates(stage->offload, rates);
 }
 
-static double seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 /* Notes the rate of what was done since `*start`, if it is the best so far, and starts again. */
 static void lap(double *best, double amount, double *start)
 {
-    const double now = seconds();
+    const double now = moe_meter_clock();
     *best = fmax(*best, amount / fmax(now - *start, 1e-9));
     *start = now;
 }
@@ -67,7 +60,7 @@ static void time_cpu(timing *t, int round)
         const int tokens = wide ? MOE_NARROW_TOKENS : 1;
         memset(t->cpu->normed, 0, moe_rows_span(tokens, o->limits.width));
         const moe_choice *choices = choose(t, tokens, (2 * round + wide) * used, used);
-        double start = seconds();
+        double start = moe_meter_clock();
         o->cpu->ops->experts(o->cpu, t->cpu->mixed, &experts, choices, used, t->cpu->normed,
                              tokens);
         if (wide)
@@ -96,7 +89,7 @@ static int time_load(timing *t, int round, moe_error *err)
     choose(t, t->tokens, 0, o->load);
     ops->upload(o->gpu, t->gpu->normed, t->cpu->normed, rows + choices * sizeof(moe_choice));
 
-    double start = seconds();
+    double start = moe_meter_clock();
     moe_cpu_copy(o->cpu, pieces, count);
     lap(&t->rates.staged, o->load * (double)o->heat.bytes[0], &start);
     ops->upload(o->gpu, o->landed, buffer, o->load_bytes);
@@ -121,8 +114,8 @@ int moe_forward_measure_rates(moe_forward *forward, moe_error *err)
             continue;
         timing t = {stage->offload, forward->stages, stage,
                     .tokens = widest < TIMED_TOKENS ? widest : TIMED_TOKENS};
-        const double end = seconds() + TIMED_SECONDS;
-        for (int round = 0; round < FEWEST_ROUNDS || seconds() < end; round++) {
+        const double end = moe_meter_clock() + TIMED_SECONDS;
+        for (int round = 0; round < FEWEST_ROUNDS || moe_meter_clock() < end; round++) {
             time_cpu(&t, round);
             if (time_load(&t, round, err))
                 return -1;

@@ -34,7 +34,7 @@ static stream stream_of(moe_offload *o, const moe_wide_layer *layer)
                     layer,
                     o->guests[layer->guest].in_ram,
                     layer->guest * o->heat.experts,
-                    moe_landed_loads(o, o->caches ? o->tokens : 0),
+                    moe_landed_loads(o, o->tokens),
                     .end = 0};
 }
 
