@@ -51,6 +51,8 @@ static moe_digest identity_of(const moe_model *model)
     add_text(&digest, text);
     digest = moe_digest_after(&digest, model->weights->frequencies,
                               (size_t)shape->rotary / 2 * sizeof(float));
+    if (model->weights->turn_scale != 1)
+        digest = moe_digest_after(&digest, &model->weights->turn_scale, sizeof(float));
     add_files(&digest, model->checkpoint);
     if (model->plan.quotas.speculation.mtp)
         add_text(&digest, "mtp");

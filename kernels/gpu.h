@@ -8,7 +8,7 @@
 #include "kernels/backend.h"
 
 /* Changes with any type or table that crosses the seam. */
-#define MOE_GPU_VERSION 4
+#define MOE_GPU_VERSION 5
 
 #define MOE_GPU_LIBRARY "libmoe_cuda.so"
 #define MOE_MAX_GPUS 16

@@ -8,7 +8,7 @@
 #include <strings.h>
 
 #include "kernels/backend.h"
-#include "kernels/blocks.h"
+#include "kernels/portable.h"
 
 #define CHUNK MOE_KV_CHUNK
 
@@ -105,13 +105,6 @@ static int code_at(const uint8_t *codes, int bits, int index)
     return (codes[first / 8] | codes[last / 8] << 8) >> first % 8 & ((1 << bits) - 1);
 }
 
-static float e4m3_value(int code)
-{
-    const int bits = (code & 0x80) << 8 | (code & 0x7f) << 7;
-    return moe_half_to_float((moe_half){{(uint8_t)bits, (uint8_t)(bits >> 8)}}) *
-           MOE_E4M3_OVER_HALF;
-}
-
 void moe_kv_decode(moe_type type, float *out, const uint8_t *row, int size)
 {
     const moe_half *scales = (const moe_half *)row;
@@ -120,7 +113,8 @@ void moe_kv_decode(moe_type type, float *out, const uint8_t *row, int size)
         const uint8_t *codes = row + moe_kv_chunk_offset(type, chunk);
         for (int i = 0; i < CHUNK; i++) {
             const int code = code_at(codes, moe_kv_code_bits(type), i);
-            out[i] = scale * (type == MOE_FP8 ? e4m3_value(code) : (float)moe_kv_level(type, code));
+            out[i] =
+                scale * (type == MOE_FP8 ? moe_e4m3_value(code) : (float)moe_kv_level(type, code));
         }
         if (type != MOE_TBQP3)
             continue;

@@ -20,12 +20,6 @@
 
 #include "kernels/types.h"
 
-#ifdef __CUDACC__
-#define MOE_KV_RULE __host__ __device__ inline
-#else
-#define MOE_KV_RULE static inline
-#endif
-
 #define MOE_KV_CHUNK 32
 
 /* For stamping out a kernel once a type. */
@@ -35,13 +29,13 @@
 
 /* Layout */
 
-MOE_KV_RULE bool moe_kv_is_packed(moe_type type)
+MOE_SHARED_RULE bool moe_kv_is_packed(moe_type type)
 {
     return type != MOE_F16 && type != MOE_Q8_0;
 }
 
 /* Of a packed type. */
-MOE_KV_RULE int moe_kv_code_bits(moe_type type)
+MOE_SHARED_RULE int moe_kv_code_bits(moe_type type)
 {
     return type == MOE_FP8 ? 8 : type == MOE_TBQ3 ? 3 : type == MOE_TBQP3 ? 2 : 4;
 }
@@ -56,7 +50,7 @@ MOE_KV_RULE int moe_kv_code_bits(moe_type type)
                           : 12)
 
 /* Where in its row a chunk starts, which is also the size of a row of that many. */
-MOE_KV_RULE int moe_kv_chunk_offset(moe_type type, int chunk)
+MOE_SHARED_RULE int moe_kv_chunk_offset(moe_type type, int chunk)
 {
     return MOE_KV_HEAD_BYTES(type) + chunk * MOE_KV_CHUNK_BYTES(type);
 }
@@ -64,7 +58,7 @@ MOE_KV_RULE int moe_kv_chunk_offset(moe_type type, int chunk)
 /* Rotation */
 
 /* Values are rotated only if packed: in Q8_0 they lose too little to be worth rotating back. */
-MOE_KV_RULE bool moe_kv_rotates_keys(moe_type type)
+MOE_SHARED_RULE bool moe_kv_rotates_keys(moe_type type)
 {
     return type != MOE_F16;
 }
@@ -73,23 +67,23 @@ MOE_KV_RULE bool moe_kv_rotates_keys(moe_type type)
  * A round flips signs and takes a Walsh-Hadamard transform, of as many values as the largest power
  * of two in the head. If that leaves some out, three rounds take the first, the last and the first.
  */
-MOE_KV_RULE int moe_kv_window(int size)
+MOE_SHARED_RULE int moe_kv_window(int size)
 {
     return size >= 512 ? 512 : size >= 256 ? 256 : size >= 128 ? 128 : size >= 64 ? 64 : 32;
 }
 
-MOE_KV_RULE int moe_kv_rounds(int size)
+MOE_SHARED_RULE int moe_kv_rounds(int size)
 {
     return moe_kv_window(size) == size ? 1 : 3;
 }
 
-MOE_KV_RULE int moe_kv_window_start(int size, int round)
+MOE_SHARED_RULE int moe_kv_window_start(int size, int round)
 {
     return round % 2 * (size - moe_kv_window(size));
 }
 
 /* Bit i says whether value i of a window's chunk changes sign. */
-MOE_KV_RULE uint32_t moe_kv_flips(int round, int chunk)
+MOE_SHARED_RULE uint32_t moe_kv_flips(int round, int chunk)
 {
     uint32_t bits = (uint32_t)(16 * round + chunk + 1) * 0x9e3779b9U;
     bits = (bits ^ bits >> 15) * 0x9e3779b9U;
@@ -99,13 +93,13 @@ MOE_KV_RULE uint32_t moe_kv_flips(int round, int chunk)
 /* TurboQuant's levels */
 
 /* Lloyd-Max levels of a normal distribution with this deviation, which makes them whole bytes. */
-MOE_KV_RULE float moe_kv_deviation(moe_type type)
+MOE_SHARED_RULE float moe_kv_deviation(moe_type type)
 {
     return type == MOE_TBQ4 ? 46.5F : type == MOE_TBQ3 ? 57.0F : 64.0F;
 }
 
 /* Codes count the levels from the lowest. */
-MOE_KV_RULE int moe_kv_level(moe_type type, int code)
+MOE_SHARED_RULE int moe_kv_level(moe_type type, int code)
 {
     /* 6 18 31 44 58 75 96 127; 14 43 77 123; 29 97 */
     const uint64_t positive = type == MOE_TBQ4   ? 0x7f604b3a2c1f1206
@@ -117,7 +111,7 @@ MOE_KV_RULE int moe_kv_level(moe_type type, int code)
 }
 
 /* Of two levels that are equally near, the lower. */
-MOE_KV_RULE int moe_kv_nearest_code(moe_type type, float value)
+MOE_SHARED_RULE int moe_kv_nearest_code(moe_type type, float value)
 {
     int code = 0;
     for (int step = 1 << (moe_kv_code_bits(type) - 1); step; step /= 2) {
@@ -141,7 +135,7 @@ MOE_KV_RULE int moe_kv_nearest_code(moe_type type, float value)
      ((row)&8 ? 0xff00ff00U : 0) ^ ((row)&16 ? 0xffff0000U : 0))
 
 /* Half of one value of the signs rotated back, unscaled. A set bit stands for -1. */
-MOE_KV_RULE int moe_kv_sketch_term(uint32_t signs, int index)
+MOE_SHARED_RULE int moe_kv_sketch_term(uint32_t signs, int index)
 {
     const uint32_t row = MOE_KV_WALSH_ROW(index) ^ -(MOE_KV_SKETCH_FLIPS >> index & 1);
 #ifdef __CUDA_ARCH__
@@ -160,7 +154,7 @@ MOE_KV_RULE int moe_kv_sketch_term(uint32_t signs, int index)
 
 /* Rounds to nearest, ties to even, and saturates. Never gives E4M3's NaN: the scale carries that.
  */
-MOE_KV_RULE int moe_e4m3_from_float(float value)
+MOE_SHARED_RULE int moe_e4m3_from_float(float value)
 {
     const float magnitude = fabsf(value) < MOE_E4M3_MOST ? fabsf(value) : MOE_E4M3_MOST;
     const int sign = value < 0 ? 0x80 : 0;
@@ -172,7 +166,7 @@ MOE_KV_RULE int moe_e4m3_from_float(float value)
 }
 
 /* Of a value that is already divided by its block's scale. */
-MOE_KV_RULE int moe_q4_0_code(float value)
+MOE_SHARED_RULE int moe_q4_0_code(float value)
 {
     const float raised = value + 8.5F;
     return raised >= 15 ? 15 : raised >= 0 ? (int)raised : 8; /* NaN has no integer */

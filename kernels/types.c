@@ -3,15 +3,17 @@
 #include <assert.h>
 #include <math.h>
 
-#include "kernels/blocks.h"
+#include "kernels/coded.h"
 #include "kernels/kv.h"
 
 #define KV_SIZES(type) MOE_KV_CHUNK, MOE_KV_CHUNK_BYTES(type), MOE_KV_HEAD_BYTES(type)
+#define CODED_INFO(name, values, bytes, ...) [MOE_##name] = {#name, values, bytes, 0},
 
 const moe_type_info moe_types[MOE_TYPE_COUNT] = {
     [MOE_F32] = {"F32", 1, 4, 0},
     [MOE_F16] = {"F16", 1, 2, 0},
     [MOE_BF16] = {"BF16", 1, 2, 0},
+    [MOE_E4M3] = {"F8_E4M3", 1, 1, 0},
     [MOE_Q8_0] = {"Q8_0", 32, sizeof(moe_block_q8_0), 0},
     [MOE_Q4_0] = {"Q4_0", 32, sizeof(moe_block_q4_0), 0},
     [MOE_Q4_K] = {"Q4_K", 256, sizeof(moe_block_q4_k), 0},
@@ -21,7 +23,7 @@ const moe_type_info moe_types[MOE_TYPE_COUNT] = {
     [MOE_TBQ4] = {"TBQ4", KV_SIZES(MOE_TBQ4)},
     [MOE_TBQ3] = {"TBQ3", KV_SIZES(MOE_TBQ3)},
     [MOE_TBQP3] = {"TBQP3", KV_SIZES(MOE_TBQP3)},
-};
+    MOE_EACH_CODED_TYPE(CODED_INFO)};
 
 static void decode_q8_0(float *out, const moe_block_q8_0 *block)
 {
@@ -69,6 +71,18 @@ static void decode_q6_k(float *out, const moe_block_q6_k *block)
     }
 }
 
+static void decode_coded(moe_type type, float *out, const uint8_t *row, const uint8_t *scales,
+                         size_t count)
+{
+    for (unsigned index = 0; index < count / 32; index++) {
+        const moe_coded_group group = moe_unpack_group(type, row, scales, index);
+        const int8_t *values = (const int8_t *)group.words;
+        for (int half = 0; half < 2; half++)
+            for (int j = 0; j < 16; j++)
+                *out++ = group.scales[half] * (float)values[16 * half + j] - group.mins[half];
+    }
+}
+
 void moe_decode_row(moe_type type, float *out, const void *in, size_t count)
 {
     const moe_half *halves = in;
@@ -86,6 +100,10 @@ void moe_decode_row(moe_type type, float *out, const void *in, size_t count)
     case MOE_BF16:
         for (size_t i = 0; i < count; i++)
             out[i] = moe_float_from_bits((uint32_t)moe_half_bits(halves[i]) << 16);
+        break;
+    case MOE_E4M3:
+        for (size_t i = 0; i < count; i++)
+            out[i] = moe_e4m3_value(((const uint8_t *)in)[i]);
         break;
     case MOE_Q8_0:
         for (size_t i = 0; i < count / 32; i++)
@@ -113,8 +131,47 @@ void moe_decode_row(moe_type type, float *out, const void *in, size_t count)
     case MOE_TBQP3:
         moe_kv_decode(type, out, in, (int)count);
         break;
-    case MOE_TYPE_COUNT:
-        assert(0);
+    default:
+        assert(moe_is_coded(type) && type != MOE_E2M1);
+        decode_coded(type, out, in, NULL, count);
+    }
+}
+
+static const uint8_t *scales_from(const moe_matrix *matrix, size_t row, int col)
+{
+    return moe_scales_of_row(matrix, row) +
+           moe_row_bytes(matrix->scale_type, col >> matrix->scale_col_bits);
+}
+
+moe_matrix moe_columns_of(moe_matrix matrix, int first, int cols)
+{
+    if (matrix.scales)
+        matrix.scales = scales_from(&matrix, 0, first);
+    matrix.data += moe_row_bytes(matrix.type, first);
+    matrix.cols = cols;
+    return matrix;
+}
+
+float moe_plane_scale(const moe_matrix *matrix, int row, int col)
+{
+    float scale = 1;
+    if (matrix->scales)
+        moe_decode_row(matrix->scale_type, &scale, scales_from(matrix, row, col), 1);
+    return scale;
+}
+
+void moe_decode_matrix_row(float *out, const moe_matrix *matrix, size_t row)
+{
+    const moe_matrix own = moe_rows_of(*matrix, row, 1);
+    if (own.type == MOE_E2M1) {
+        decode_coded(own.type, out, own.data, own.scales, own.cols);
+        return;
+    }
+    moe_decode_row(own.type, out, own.data, own.cols);
+    for (int col = 0; own.scales && col < own.cols;) {
+        const float scale = moe_plane_scale(&own, 0, col);
+        for (const int end = col + (1 << own.scale_col_bits); col < end && col < own.cols; col++)
+            out[col] *= scale;
     }
 }
 

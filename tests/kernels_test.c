@@ -26,6 +26,7 @@ typedef struct trial {
     size_t count;
     double work; /* multiply-adds, or values */
     float *in[4];
+    moe_matrix matrix;
     moe_panel panel;
     const void *rows[256];
     moe_attend block;
@@ -47,11 +48,15 @@ static void prepare_product(trial *t, bool typical, int tokens, int height)
     const moe_type type = t->variant;
     const int block = moe_types[type].block_values;
     const int rows = typical || data_int(0, 1) ? height : data_int(1, height);
-    const int cols = typical ? 2048 : block * data_int(1, 1280 / block);
-    const moe_matrix matrix = data_matrix(type, rows, cols, !typical);
+    /* Some rows are longer than the coded kernels take at once. */
+    const int longest = moe_is_coded(type) && rows <= MOE_LOW_PANEL ? 24000 : 1280;
+    const int cols = typical ? 2048 : block * data_int(1, longest / block);
+    const int first = typical ? 0 : data_int(0, 5);
+    t->matrix = data_matrix(type, first + rows, cols, !typical);
+    const uint8_t *data = t->matrix.data + first * t->matrix.stride;
     const int streams = typical || data_int(0, 1) ? 4 : 1;
-    t->panel = (moe_panel){matrix.data, matrix.stride, rows,   cols,
-                           matrix.data, streams,       height, streams > 1 ? 1024 : 2400};
+    t->panel = (moe_panel){data,   t->matrix.stride,          rows,       cols, data, streams,
+                           height, streams > 1 ? 1024 : 2400, &t->matrix, first};
     t->tokens = tokens;
     t->count = (size_t)tokens * height;
     t->work = (double)rows * cols * tokens;
@@ -291,6 +296,8 @@ static void run_quantize(const moe_dsp *dsp, const trial *t, float *out)
         {"tile4_" #name, prepare_tile_few, run_tile, type},                                       \
         {"tile32_" #name, prepare_tile, run_tile, type},
 
+#define CODED_KERNELS(name, ...) PRODUCT_KERNELS(name, MOE_##name)
+
 #define ATTEND_KERNELS(name, type)                               \
     {"attend_few_" #name, prepare_attend_few, run_attend, type}, \
         {"attend_many_" #name, prepare_attend_many, run_attend, type},
@@ -307,7 +314,8 @@ static const kernel kernels[] = {
     {"convolve", prepare_row, run_row, CONVOLVE},
     {"delta_rule", prepare_delta, run_delta, 0},
     {"sum_marked", prepare_marked, run_marked, 0},
-    MOE_EACH_KV_TYPE(ATTEND_KERNELS) MOE_EACH_TYPE(PRODUCT_KERNELS)};
+    MOE_EACH_KV_TYPE(ATTEND_KERNELS) MOE_EACH_FLOAT_TYPE(PRODUCT_KERNELS)
+        MOE_EACH_QUANTIZED_TYPE(PRODUCT_KERNELS) MOE_EACH_CODED_TYPE(CODED_KERNELS)};
 
 #define KERNEL_COUNT (sizeof(kernels) / sizeof(kernels[0]))
 

@@ -5,7 +5,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parent.parent / os.environ.get("MOE_BUILD", "build")
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / os.environ.get("MOE_BUILD", "build")
 
 
 class ProbeError(Exception):

@@ -3,18 +3,27 @@
 #include <math.h>
 #include <string.h>
 
+static bool has_wide_inputs(moe_type type)
+{
+    return type >= MOE_Q4_K && type <= MOE_Q6_K;
+}
+
 /*
  * A tolerance is at least three times the RMS of the rounding that a sound kernel may add, relative
  * to its output. Summing in floats adds 1e-6, rounding to F16 2e-4 and to BF16 1.7e-3. Rounding to
  * 8 bits adds 5e-3, and 1e-2 for an MLP's hidden values, which have a long tail; where those are
- * rounded by 256 at a time, as K types allow, 2e-2.
+ * rounded by 256 at a time, as Q4_K to Q6_K allow, 2e-2.
  */
-const moe_tolerance moe_tolerances[MOE_WEIGHT_TYPES] = {
-    [MOE_F32] = {1e-5, 1e-5, 2e-5},    [MOE_F16] = {1e-5, 1e-3, 2e-3},
-    [MOE_BF16] = {1e-5, 6e-3, 1e-2},   [MOE_Q8_0] = {1.5e-3, 2e-2, 4e-2},
-    [MOE_Q4_0] = {1.5e-3, 2e-2, 4e-2}, [MOE_Q4_K] = {1.5e-3, 2e-2, 6e-2},
-    [MOE_Q5_K] = {1.5e-3, 2e-2, 6e-2}, [MOE_Q6_K] = {1.5e-3, 2e-2, 6e-2},
-};
+moe_tolerance moe_tolerance_of(moe_type type)
+{
+    static const moe_tolerance floats[] = {[MOE_F32] = {1e-5, 1e-5, 2e-5},
+                                           [MOE_F16] = {1e-5, 1e-3, 2e-3},
+                                           [MOE_BF16] = {1e-5, 6e-3, 1e-2},
+                                           [MOE_E4M3] = {1e-3, 1.5e-3, 3e-3}};
+    if (type <= MOE_E4M3)
+        return floats[type];
+    return (moe_tolerance){1.5e-3, 2e-2, has_wide_inputs(type) ? 6e-2 : 4e-2};
+}
 
 const char *const moe_layout_names[] = {"", "/padded", "/even", "/odd"};
 const char *const moe_input_names[] = {"", "/rounded", "/extreme"};
@@ -23,6 +32,8 @@ moe_matrix moe_matrix_at(const moe_stack *matrices, int index)
 {
     moe_matrix matrix = matrices->first;
     matrix.data += index * matrices->step;
+    if (matrix.scales)
+        matrix.scales += index * matrices->step;
     if (matrix.scale != 1 && index % 2)
         matrix.scale *= 1.5f;
     return matrix;
@@ -38,28 +49,37 @@ moe_stack moe_seeded_stack(moe_trial *trial, moe_type type, int rows, int cols, 
                            int count)
 {
     const size_t skew = misalignment(type, layout), row_bytes = moe_row_bytes(type, cols);
-    const size_t stride = row_bytes + skew, step = rows * stride;
+    moe_matrix matrix = {type, rows, cols, .stride = row_bytes + skew,
+                         .scale = layout == MOE_LAID_PACKED ? 1 : 0.75f};
+    moe_shape_plane(&matrix, layout);
+    const size_t plane = moe_data_bytes(&matrix) + skew, plane_bytes = moe_scale_bytes(&matrix);
+    const size_t step = plane_bytes ? moe_grains(plane + plane_bytes) : moe_data_bytes(&matrix);
     const int distinct = trial->timed ? 1 : count;
-    const float scale = layout == MOE_LAID_PACKED ? 1 : 0.75f;
+    const float rms = 1 / sqrtf((float)cols);
 
     uint8_t *host = moe_trial_host(trial, distinct * step);
-    for (size_t row = 0; row < (size_t)distinct * rows; row++) {
-        memset(host + row * stride, 0xff, skew);
-        moe_seeded_row(&trial->seed, type, host + row * stride + skew, cols,
-                       1 / sqrtf((float)cols));
+    for (uint8_t *own = host; own < host + distinct * step; own += step) {
+        for (size_t row = 0; row < (size_t)rows; row++) {
+            memset(own + row * matrix.stride, 0xff, skew);
+            moe_seeded_row(&trial->seed, type, own + row * matrix.stride + skew, cols, rms);
+        }
+        if (plane_bytes)
+            moe_seeded_plane(&trial->seed, &matrix, own + plane, rms);
     }
     const uint8_t *data = moe_trial_repeated(trial, host, distinct * step, step, count / distinct);
-    return (moe_stack){{type, rows, cols, data + skew, stride, .scale = scale}, step};
+    matrix.data = data + skew;
+    matrix.scales = plane_bytes ? data + plane : NULL;
+    return (moe_stack){matrix, step};
 }
 
 /*
- * For K types the CPU rounds inputs by 256 at a time, and would add more error than the GPU that it
- * judges. So where inputs are not exact, it is given the same weights as floats.
+ * For those types the CPU rounds inputs by 256 at a time, and would add more error than the GPU
+ * that it judges. So where inputs are not exact, it is given the same weights as floats.
  */
 moe_stack moe_for_inexact_inputs(moe_trial *trial, moe_stack matrices, int count)
 {
     const moe_matrix *from = &matrices.first;
-    if (trial->library || moe_types[from->type].block_values <= 32)
+    if (trial->library || !has_wide_inputs(from->type))
         return matrices;
     const size_t rows = (size_t)count * from->rows, stride = from->cols * sizeof(float);
     float *floats = moe_trial_host(trial, rows * stride);
@@ -118,5 +138,7 @@ const float *moe_seeded_inputs(moe_trial *trial, int tokens, int cols, moe_input
 
 double moe_matrix_bytes(moe_type type, int rows, int cols)
 {
-    return (double)rows * (double)moe_row_bytes(type, cols);
+    moe_matrix matrix = {type, rows, cols, .stride = moe_row_bytes(type, cols)};
+    moe_shape_plane(&matrix, 0);
+    return (double)(moe_data_bytes(&matrix) + moe_scale_bytes(&matrix));
 }

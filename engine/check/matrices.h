@@ -9,7 +9,8 @@ typedef struct moe_tolerance {
     double exact, rounded, mlp;
 } moe_tolerance;
 
-extern const moe_tolerance moe_tolerances[MOE_WEIGHT_TYPES];
+moe_tolerance moe_tolerance_of(moe_type type);
+
 extern const char *const moe_layout_names[], *const moe_input_names[];
 
 /* Matrices of one shape, each `step` bytes after the last. */

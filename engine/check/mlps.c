@@ -136,8 +136,9 @@ static void run_mlp(moe_trial *trial, const void *argument)
 
     const moe_type down =
         shape->manner == MOE_ROUTED_SHARED && shape->down < MOE_Q8_0 ? MOE_Q8_0 : shape->down;
-    const double tolerance = fmax(moe_tolerances[down].mlp, fmax(moe_tolerances[shape->gate].mlp,
-                                                                 moe_tolerances[shape->up].mlp));
+    const double tolerance =
+        fmax(moe_tolerance_of(down).mlp,
+             fmax(moe_tolerance_of(shape->gate).mlp, moe_tolerance_of(shape->up).mlp));
     moe_trial_expect(trial, sum,
                      (moe_result){"sum", MOE_F32, shape->tokens, shape->width, tolerance});
 }

@@ -52,8 +52,8 @@ static int count_matrices(const moe_project_case *shape)
 
 static double project_tolerance(const moe_project_case *shape, moe_type type)
 {
-    return shape->inputs == MOE_INPUTS_EXACT ? moe_tolerances[type].exact
-                                             : moe_tolerances[type].rounded;
+    return shape->inputs == MOE_INPUTS_EXACT ? moe_tolerance_of(type).exact
+                                             : moe_tolerance_of(type).rounded;
 }
 
 static void norm_and_project(moe_trial *trial, const moe_product *products, int count,

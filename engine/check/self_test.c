@@ -27,6 +27,8 @@ typedef struct census {
     bool attention, deltanet;
 } census;
 
+_Static_assert(MOE_WEIGHT_TYPES <= 32, "each type needs a bit");
+
 static void count_mlp(census *found, bool routed, const moe_mlp *mlp)
 {
     if (mlp && mlp->gate.rows)
@@ -56,7 +58,7 @@ static census take_census(const moe_weights *weights)
 
 static int least_cols(moe_type type)
 {
-    return moe_types[type].block_values > 32 ? COLS : 32;
+    return moe_types[type].block_values > 32 ? moe_types[type].block_values : 32;
 }
 
 static void check_mlps(const moe_checker *checker, const census *found, bool routed, int tokens,

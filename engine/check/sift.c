@@ -1,8 +1,5 @@
 /* Cases of sifting. The sieve is random, and has nothing to do with its matrix. */
-#include <math.h>
-
-#include "engine/check/cases.h"
-#include "engine/check/trial.h"
+#include "engine/check/matrices.h"
 
 /* Inputs are whole numbers that no rounding changes, so this is only that of sums. */
 #define TOLERANCE 1.5e-3
@@ -11,15 +8,6 @@ typedef struct sift_case {
     moe_type type;
     int tokens, rows, cols;
 } sift_case;
-
-static const uint8_t *seeded_rows(moe_trial *trial, const sift_case *shape, size_t stride)
-{
-    uint8_t *host = moe_trial_host(trial, shape->rows * stride);
-    for (size_t row = 0; row < (size_t)shape->rows; row++)
-        moe_seeded_row(&trial->seed, shape->type, host + row * stride, shape->cols,
-                       0.01f / sqrtf((float)shape->cols));
-    return moe_trial_input(trial, host, shape->rows * stride);
-}
 
 /* Each of the first `count` is one of two values, so that the split of an input is exact. */
 static const float *two_valued(moe_trial *trial, int cols, int count, float one, float other)
@@ -32,10 +20,9 @@ static const float *two_valued(moe_trial *trial, int cols, int count, float one,
 
 static moe_sieve seeded_sieve(moe_trial *trial, const sift_case *shape)
 {
-    const size_t stride = moe_row_bytes(shape->type, shape->cols);
-    const moe_matrix matrix = {shape->type, shape->rows,
-                               shape->cols, seeded_rows(trial, shape, stride),
-                               stride,      .scale = 0.75f};
+    moe_matrix matrix =
+        moe_seeded_stack(trial, shape->type, shape->rows, shape->cols, MOE_LAID_PACKED, 1).first;
+    matrix.scale = 0.0075f;
     moe_sieve sieve = moe_sieve_for(&matrix);
     const size_t places = (size_t)sieve.lots * sieve.places, words = places * sieve.words;
     uint32_t *signs = moe_trial_host(trial, words * sizeof(*signs));

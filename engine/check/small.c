@@ -61,6 +61,24 @@ static void check_products(const moe_checker *checker, moe_type type)
         moe_check_project(checker, &cases[i]);
 }
 
+/* Coded types share all but their unpacking, which each kernel and each alignment must meet. */
+static void check_coded(const moe_checker *checker, moe_type type)
+{
+    const int cols = ragged(type, 600), least = ragged(type, 32);
+    moe_check_project(checker, &(moe_project_case){.tokens = 1, cols, {{type, 9}}, MOE_LAID_ODD});
+    moe_check_project(checker, &(moe_project_case){.tokens = 3, 512, {{type, 7}}});
+    moe_check_project(checker,
+                      &(moe_project_case){.tokens = 19, cols, {{type, 21}}, MOE_LAID_EVEN});
+    moe_check_mlp(checker, &(moe_mlp_case){.tokens = 1, 32, least, MOE_Q8_0, MOE_Q8_0, type, 3, 2});
+}
+
+/* One of each family that shares kernels, and the one with a plane, take all cases. */
+static bool stands_for_others(moe_type type)
+{
+    return !moe_is_coded(type) || type == MOE_Q5_1 || type == MOE_Q2_K || type == MOE_MXFP4 ||
+           type == MOE_E2M1;
+}
+
 static void check_mixed_products(const moe_checker *checker)
 {
     static const int widths[] = {1, 5, 37};
@@ -94,6 +112,7 @@ static const moe_project_case rare_products[] = {
      .inputs = MOE_INPUTS_EXTREME},
     {.tokens = 256, 256, {{MOE_Q4_K, 3}, {MOE_Q5_K, 3}, {MOE_Q6_K, 3}}, MOE_LAID_ODD},
     {.tokens = 40, 544, {{MOE_F16, 260}}, MOE_LAID_EVEN}, /* slices of whole tiles */
+    {.tokens = 40, 544, {{MOE_E4M3, 260}}},               /* each with scales of its own */
 };
 
 static void check_mlps(const moe_checker *checker, moe_type type)
@@ -192,6 +211,7 @@ static const moe_mlp_case mixed_mlps[] = {
     /* Each has more of something than one block takes at once: rows, rows again, and choices. */
     {.tokens = 31, 160, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 32, 1, .layout = MOE_LAID_PADDED},
     {.tokens = 3, 288, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 2, 1},
+    {.tokens = 3, 288, 32, MOE_E2M1, MOE_E4M3, MOE_E4M3, 2, 1},
     {.tokens = 131, 64, 32, MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, 5, 4},
 };
 
@@ -286,12 +306,13 @@ void moe_check_small(const moe_checker *checker)
 {
     check_rows(checker);
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
-        check_products(checker, type);
+        (stands_for_others(type) ? check_products : check_coded)(checker, type);
     check_mixed_products(checker);
     for (size_t i = 0; i < COUNT(rare_products); i++)
         moe_check_project(checker, &rare_products[i]);
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
-        check_mlps(checker, type);
+        if (stands_for_others(type))
+            check_mlps(checker, type);
     for (size_t i = 0; i < COUNT(mixed_mlps); i++)
         moe_check_mlp(checker, &mixed_mlps[i]);
     for (int both = 0; both < 4; both++)

@@ -77,11 +77,16 @@ static void fill_rows(const void *argument, int task, int thread)
     const moe_matrix *matrix = &job->matrix;
     const int rows = job->count * matrix->rows, first = task * ROWS_A_TASK;
     moe_seed seed = {job->seed + task};
+    const float rms = job->gain / sqrtf((float)job->end_col);
     (void)thread;
-    for (int row = first; row < rows && row < first + ROWS_A_TASK; row++)
-        if (row % matrix->rows >= job->first_row)
-            moe_seeded_row(&seed, matrix->type, (uint8_t *)matrix->data + row * matrix->stride,
-                           job->end_col, job->gain / sqrtf((float)job->end_col));
+    for (int row = first; row < rows && row < first + ROWS_A_TASK; row++) {
+        const moe_matrix own = moe_rows_of(*matrix, row, 1);
+        if (row % matrix->rows < job->first_row)
+            continue;
+        moe_seeded_row(&seed, own.type, (uint8_t *)own.data, job->end_col, rms);
+        if (own.scales)
+            moe_seeded_plane(&seed, &own, (uint8_t *)own.scales, rms);
+    }
 }
 
 static moe_matrix fill(maker *m, moe_type type, int rows, int cols, filling job)
@@ -90,6 +95,10 @@ static moe_matrix fill(maker *m, moe_type type, int rows, int cols, filling job)
     job.seed = m->bytes << 20;
     job.matrix = (moe_matrix){type,   rows,      cols, take(m, (size_t)job.count * rows * stride),
                               stride, .scale = 1};
+    if (type == MOE_E2M1) {
+        moe_shape_plane(&job.matrix, 0);
+        job.matrix.scales = take(m, job.count * moe_scale_bytes(&job.matrix));
+    }
     if (m->memory)
         moe_pool_run(m->pool, m->threads, fill_rows, &job,
                      (job.count * rows + ROWS_A_TASK - 1) / ROWS_A_TASK);
@@ -157,8 +166,7 @@ static moe_mlp make_mlps(maker *m, moe_type up, moe_type down, int count)
 
 static moe_matrix following(moe_matrix matrix)
 {
-    matrix.data += matrix.rows * matrix.stride;
-    return matrix;
+    return moe_rows_of(matrix, matrix.rows, matrix.rows);
 }
 
 static moe_layer make_layer(maker *m, moe_mixer mixer)
@@ -212,6 +220,7 @@ static moe_weights make_weights(maker *m)
              (filling){.count = 1, .end_col = shape->width, .gain = sqrtf((float)shape->width)});
     weights.head = from_stream(m, m->recipe->head, shape->vocab, 1);
     weights.final_gain = floats(m, shape->width, 0.5f, 1.5f);
+    weights.turn_scale = 1;
     weights.frequencies = floats(m, shape->rotary / 2, 0, 0.5f);
     for (int i = 0; i < shape->layers; i++) {
         const moe_layer layer = make_layer(

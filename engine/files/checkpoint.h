@@ -46,7 +46,7 @@ moe_keys moe_checkpoint_keys(const moe_checkpoint *checkpoint, const char **file
 /* Its bytes lie within its file, if its type has a known size. */
 typedef struct moe_tensor {
     const char *name, *file;
-    moe_type type; /* MOE_TYPE_COUNT for one that the kernels lack */
+    moe_type type; /* MOE_TYPE_COUNT for one that the kernels lack. E2M1 is counted in bytes. */
     char type_name[24];
     int rank;
     uint64_t dims[MOE_MAX_RANK]; /* the contiguous one first, as in GGUF */

@@ -43,13 +43,14 @@ static int add_entry(moe_checkpoint *checkpoint, const char *name, const json_t 
                         name);
 
     snprintf(tensor.type_name, sizeof(tensor.type_name), "%s", dtype);
-    tensor.type = moe_type_named(dtype);
+    const bool nibbles = !strcmp(dtype, "U8");
+    tensor.type = nibbles ? MOE_E2M1 : moe_type_named(dtype);
     if (tensor.type != MOE_TYPE_COUNT) {
         const moe_type_info *type = &moe_types[tensor.type];
-        if (type->block_values != 1)
+        if (!nibbles && type->block_values != 1)
             return moe_fail(err, MOE_E_INVALID, "tensor %.200s: %s is not a type of safetensors",
                             name, dtype);
-        if (moe_tensor_bytes(&tensor, 1, type->block_bytes) != end - start)
+        if (moe_tensor_bytes(&tensor, 1, nibbles ? 1 : type->block_bytes) != end - start)
             return moe_fail(err, MOE_E_INVALID,
                             "damaged header: the shape of tensor %.200s does not match its %" PRIu64
                             " bytes",

@@ -44,7 +44,12 @@ void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *for
 const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role)
 {
     const moe_name name = moe_name_of(&binder->naming, role);
-    return moe_checkpoint_find(binder->checkpoint, name.text);
+    const moe_tensor *tensor = moe_checkpoint_find(binder->checkpoint, name.text);
+    if (tensor || binder->naming.format == MOE_FORMAT_GGUF)
+        return tensor;
+    char packed[sizeof(name.text) + 8]; /* as compressed-tensors calls it */
+    snprintf(packed, sizeof(packed), "%s_packed", name.text);
+    return moe_checkpoint_find(binder->checkpoint, packed);
 }
 
 /* Dimensions of 1 do not affect the layout, and writers keep or drop them freely. */
@@ -75,64 +80,78 @@ static void write_shape(char *out, size_t size, const moe_tensor *tensor, moe_fo
     }
 }
 
-static void fail_shape(moe_binder *binder, const moe_tensor *found, const moe_tensor *expected)
+bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int rows, int count)
 {
+    const moe_tensor expected = {
+        .rank = count > 1 ? 3 : 1 + (rows > 1),
+        .dims = {(uint64_t)cols, (uint64_t)rows, (uint64_t)count},
+    };
+    size_t total;
+    binder->bound[tensor - moe_checkpoint_tensors(binder->checkpoint, &total)] = true;
+    if (same_shape(tensor, &expected))
+        return true;
     char found_text[192], expected_text[192];
-    write_shape(found_text, sizeof(found_text), found, binder->naming.format);
-    write_shape(expected_text, sizeof(expected_text), expected, binder->naming.format);
-    moe_bind_fail(binder, found, "has the wrong shape: expected [%s], found [%s]", expected_text,
+    write_shape(found_text, sizeof(found_text), tensor, binder->naming.format);
+    write_shape(expected_text, sizeof(expected_text), &expected, binder->naming.format);
+    moe_bind_fail(binder, tensor, "has the wrong shape: expected [%s], found [%s]", expected_text,
                   found_text);
+    return false;
 }
 
 static void fail_type(moe_binder *binder, const moe_tensor *tensor)
 {
-    char known[256] = "";
-    for (int type = 0; type < MOE_WEIGHT_TYPES; type++) {
+    char known[256] = "F32, F16, BF16";
+    if (binder->naming.format == MOE_FORMAT_FOLDER)
+        snprintf(known, sizeof(known), "F32, F16, BF16, F8_E4M3, U8 as NVFP4");
+    for (int type = MOE_Q8_0; binder->naming.format == MOE_FORMAT_GGUF && type < MOE_E2M1; type++) {
         const size_t used = strlen(known);
-        if (binder->naming.format == MOE_FORMAT_GGUF || moe_types[type].block_values == 1)
-            snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "",
-                     moe_types[type].name);
+        snprintf(known + used, sizeof(known) - used, ", %s", moe_types[type].name);
     }
     moe_bind_fail(binder, tensor, "has the unsupported type %s (supported: %s)", tensor->type_name,
                   known);
 }
 
-moe_matrix moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols)
+moe_matrix moe_stacked(const moe_bound_stack *stack, int index)
 {
+    moe_matrix matrix = stack->first;
+    matrix.data += index * moe_data_bytes(&matrix);
+    if (matrix.scales)
+        matrix.scales += index * moe_scale_bytes(&matrix);
+    if (stack->scales)
+        matrix.scale = stack->scales[index];
+    return matrix;
+}
+
+moe_bound_stack moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols)
+{
+    const moe_bound_stack none = {0};
     if (binder->failed)
-        return (moe_matrix){0};
+        return none;
+    const moe_name name = moe_name_of(&binder->naming, role);
     const moe_tensor *tensor = moe_bind_find(binder, role);
     if (!tensor) {
-        const moe_name name = moe_name_of(&binder->naming, role);
         moe_bind_fail(binder, NULL, "tensor %s is missing", name.text);
-        return (moe_matrix){0};
+        return none;
     }
-    const moe_tensor expected = {
-        .rank = count > 1 ? 3 : 1 + (rows > 1),
-        .dims = {(uint64_t)cols, (uint64_t)rows, (uint64_t)count},
-    };
-    if (tensor->type == MOE_TYPE_COUNT)
+    const moe_type type = tensor->type;
+    if (type == MOE_TYPE_COUNT)
         fail_type(binder, tensor);
-    else if (!same_shape(tensor, &expected) || cols % moe_types[tensor->type].block_values)
-        fail_shape(binder, tensor, &expected);
+    else if (moe_bind_shape(binder, tensor, type == MOE_E2M1 ? cols / 2 : cols, rows, count) &&
+             cols % moe_types[type].block_values)
+        moe_bind_fail(binder, tensor, "has rows of %d values, but its type needs a multiple of %d",
+                      cols, moe_types[type].block_values);
     if (binder->failed)
-        return (moe_matrix){0};
+        return none;
 
-    size_t total;
-    binder->bound[tensor - moe_checkpoint_tensors(binder->checkpoint, &total)] = true;
-    return (moe_matrix){
-        .type = tensor->type,
-        .rows = rows,
-        .cols = cols,
-        .data = tensor->data,
-        .stride = moe_row_bytes(tensor->type, (size_t)cols),
-        .scale = 1,
-    };
+    moe_bound_stack stack = {
+        .first = {type, rows, cols, tensor->data, moe_row_bytes(type, (size_t)cols), .scale = 1}};
+    moe_bind_scales(binder, &stack, count, name.text);
+    return binder->failed ? none : stack;
 }
 
 moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols)
 {
-    return moe_bind_stack(binder, role, 1, rows, cols);
+    return moe_bind_stack(binder, role, 1, rows, cols).first;
 }
 
 float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols)
@@ -142,8 +161,10 @@ float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols)
     float *values = moe_bind_allocate(binder, count, sizeof(float));
     if (!values)
         return NULL;
-    moe_decode_row(view.type, values, view.data, count);
+    for (size_t row = 0; row < (size_t)rows; row++)
+        moe_decode_matrix_row(values + row * cols, &view, row);
     for (size_t i = 0; i < count; i++) {
+        values[i] *= view.scale;
         if (!isfinite(values[i])) {
             moe_bind_fail(binder, moe_bind_find(binder, role), "holds a value that is not finite");
             return NULL;

@@ -26,11 +26,25 @@ void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *for
 
 const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role);
 
-/* The first of `count` matrices that follow each other in one tensor. */
-moe_matrix moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols);
+/* Matrices that follow each other in one tensor. */
+typedef struct moe_bound_stack {
+    moe_matrix first;
+    const float *scales; /* one for each, or NULL if all have the first's */
+} moe_bound_stack;
+
+moe_matrix moe_stacked(const moe_bound_stack *stack, int index);
+
+/* These also bind the tensors of scales that go with it. */
+moe_bound_stack moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols);
 moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols);
 
 /* A copy of a small tensor, whose values are all finite. */
 float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols);
+
+/* For scales.c. Fails unless the tensor has the shape, whose contiguous dimension comes first. */
+bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int rows, int count);
+
+/* scales.c: gives a stack its plane and its scales, from the tensors beside that of this name. */
+void moe_bind_scales(moe_binder *binder, moe_bound_stack *stack, int count, const char *name);
 
 #endif

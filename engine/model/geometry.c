@@ -67,10 +67,18 @@ static int check(const moe_geometry *geometry, moe_error *err)
     return 0;
 }
 
+/* Qwen's cards tell users to add YaRN's settings, and to leave the stated context as it is. */
+static void stretch_context(moe_shape *shape, const moe_rope *rope)
+{
+    const double stretched = fmin(rope->factor * rope->original_context, MOE_MAX_TRAINED_CONTEXT);
+    if (rope->scaling == MOE_ROPE_YARN && stretched > shape->trained_context)
+        shape->trained_context = (int)stretched;
+}
+
 int moe_geometry_read(moe_geometry *geometry, const moe_checkpoint *checkpoint, moe_error *err)
 {
     const moe_architecture *architecture = moe_checkpoint_architecture(checkpoint);
-    *geometry = (moe_geometry){.architecture = architecture};
+    *geometry = (moe_geometry){.architecture = architecture, .rope.turn_scale = 1};
     geometry->shape.architecture = architecture->names[MOE_FORMAT_GGUF];
     geometry->shape.vocab = moe_checkpoint_vocab(checkpoint)->count;
     geometry->shape.gated_attention = architecture->hybrid;
@@ -81,7 +89,10 @@ int moe_geometry_read(moe_geometry *geometry, const moe_checkpoint *checkpoint, 
         moe_geometry_from_gguf(geometry, &keys);
     else
         moe_geometry_from_config(geometry, &keys);
-    return keys.failed || check(geometry, err) ? moe_fail_in_file(err, file) : 0;
+    if (keys.failed || check(geometry, err))
+        return moe_fail_in_file(err, file);
+    stretch_context(&geometry->shape, &geometry->rope);
+    return 0;
 }
 
 /* Long waves are slowed by the factor, short ones are kept, and those between are blended. */
@@ -97,13 +108,38 @@ static float scale_llama3(float frequency, const moe_rope *rope)
     return (1 - blend) * frequency / factor + blend * frequency;
 }
 
+double moe_yarn_scale(double factor, double weight)
+{
+    return factor > 1 ? 0.1 * weight * log(factor) + 1 : 1;
+}
+
+/* The pair that turns so many times over the original context. */
+static double pair_turning(const moe_rope *rope, int rotary, double turns)
+{
+    return rotary * log(rope->original_context / (turns * 2 * M_PI)) / (2 * log(rope->base));
+}
+
+static float scale_yarn(float wave, const moe_rope *rope, int rotary, int pair)
+{
+    double low = pair_turning(rope, rotary, rope->high_factor);
+    double high = pair_turning(rope, rotary, rope->low_factor);
+    low = fmax(rope->ragged_ramp ? low : floor(low), 0);
+    high = fmin(rope->ragged_ramp ? high : ceil(high), rotary - 1);
+    const float along = ((float)pair - (float)low) / (float)(low == high ? 0.001 : high - low);
+    const float kept = 1 - fminf(fmaxf(along, 0), 1);
+    return 1 / ((float)rope->factor * wave) * (1 - kept) + 1 / wave * kept;
+}
+
 void moe_rope_frequencies(float *out, const moe_rope *rope, int rotary)
 {
     for (int i = 0; i < rotary / 2; i++) {
-        out[i] = 1 / powf((float)rope->base, (float)(2 * i) / (float)rotary);
+        const float wave = powf((float)rope->base, (float)(2 * i) / (float)rotary);
+        out[i] = 1 / wave;
         if (rope->scaling == MOE_ROPE_LINEAR)
             out[i] /= (float)rope->factor;
         else if (rope->scaling == MOE_ROPE_LLAMA3)
             out[i] = scale_llama3(out[i], rope);
+        else if (rope->scaling == MOE_ROPE_YARN)
+            out[i] = scale_yarn(wave, rope, rotary, i);
     }
 }

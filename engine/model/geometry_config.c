@@ -16,16 +16,45 @@ static void require_silu(moe_keys *keys, const char *name)
         moe_key_fail(keys, name, "is \"%.64s\", but only \"silu\" is supported", activation);
 }
 
+static bool has_only_powers_of_two(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (__builtin_popcountll((uint64_t)json_integer_value(json_array_get(list, i))) != 1)
+            return false;
+    return true;
+}
+
+/* The tensors say how each matrix is stored. This refuses only what they could not show. */
+static void check_quantization(moe_keys *keys)
+{
+    static const char name[] = "quantization_config";
+    const json_t *settings = moe_key(keys, name);
+    const char *method = json_string_value(json_object_get(settings, "quant_method"));
+    if (method && strcmp(method, "fp8") != 0 && strcmp(method, "compressed-tensors") != 0 &&
+        strncmp(method, "modelopt", strlen("modelopt")) != 0)
+        moe_key_fail(keys, name,
+                     "has the method \"%.64s\", but only NVFP4 and FP8 are supported (modelopt, "
+                     "compressed-tensors, fp8); use a GGUF file",
+                     method);
+    if (json_object_size(json_object_get(settings, "transform_config")))
+        moe_key_fail(keys, name, "has a transform_config, which is not supported");
+
+    bool even = has_only_powers_of_two(json_object_get(settings, "weight_block_size"));
+    json_t *groups = json_object_get(settings, "config_groups");
+    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at)) {
+        const json_t *weights = json_object_get(json_object_iter_value(at), "weights");
+        const json_int_t group = json_integer_value(json_object_get(weights, "group_size"));
+        even &= has_only_powers_of_two(json_object_get(weights, "block_structure")) &&
+                (group <= 0 || !(group & (group - 1)));
+    }
+    if (!even)
+        moe_key_fail(keys, name, "has blocks whose size is no power of two");
+}
+
 /* Settings that would change answers. */
 static void refuse_unsupported(const moe_architecture *architecture, moe_keys *keys)
 {
-    const json_t *quantization = moe_key(keys, "quantization_config");
-    if (quantization) {
-        const char *method = json_string_value(json_object_get(quantization, "quant_method"));
-        moe_key_fail(keys, "quantization_config",
-                     "is set (%.64s), but quantized safetensors are not supported; use a GGUF file",
-                     method ? method : "no quant_method");
-    }
+    check_quantization(keys);
     refuse_flag(keys, "attention_bias", false);
     refuse_flag(keys, "mlp_bias", false);
     refuse_flag(keys, "use_sliding_window", false);
@@ -51,12 +80,34 @@ static void read_attention(moe_geometry *geometry, moe_keys *keys)
         moe_key_int(keys, "head_dim", usual ? usual : shape->width / shape->heads, 1, MOE_MAX_HEAD);
 }
 
+static void read_yarn(moe_rope *rope, moe_keys *keys, int context)
+{
+    rope->scaling = MOE_ROPE_YARN;
+    rope->factor = moe_key_real(keys, "factor", context / rope->original_context, 1e-3, 1e6);
+    rope->high_factor = moe_key_real(keys, "beta_fast", 32, 1e-3, 1e6);
+    rope->low_factor = moe_key_real(keys, "beta_slow", 1, 1e-3, 1e6);
+    rope->ragged_ramp = !moe_key_flag(keys, "truncate", true);
+
+    const double own = moe_key_real(keys, "mscale", 0, 0, 1e3);
+    const double all = moe_key_real(keys, "mscale_all_dim", 0, 0, 1e3);
+    const double usual = own && all
+                             ? moe_yarn_scale(rope->factor, own) / moe_yarn_scale(rope->factor, all)
+                             : moe_yarn_scale(rope->factor, 1);
+    rope->turn_scale = moe_key_real(keys, "attention_factor", usual, 1e-3, 1e3);
+}
+
 static void read_scaling(moe_rope *rope, moe_keys *keys, int context)
 {
     const char *name = moe_key(keys, "rope_type") ? "rope_type" : "type";
     const char *type = moe_key_text(keys, name, "default");
     if (!strcmp(type, "default"))
         return;
+    rope->original_context =
+        moe_key_real(keys, "original_max_position_embeddings", context, 1, MOE_MAX_TRAINED_CONTEXT);
+    if (!strcmp(type, "yarn")) {
+        read_yarn(rope, keys, context);
+        return;
+    }
     if (!strcmp(type, "linear"))
         rope->scaling = MOE_ROPE_LINEAR;
     else if (!strcmp(type, "llama3"))
@@ -71,8 +122,6 @@ static void read_scaling(moe_rope *rope, moe_keys *keys, int context)
     rope->high_factor = moe_key_real(keys, "high_freq_factor", MOE_REQUIRED, 1e-3, 1e6);
     if (rope->high_factor <= rope->low_factor)
         moe_key_fail(keys, "high_freq_factor", "must exceed low_freq_factor");
-    rope->original_context =
-        moe_key_real(keys, "original_max_position_embeddings", context, 1, MOE_MAX_TRAINED_CONTEXT);
 }
 
 /* Newer files keep all of RoPE in rope_parameters; older ones, only its scaling in rope_scaling. */

@@ -1,6 +1,7 @@
 /* A model's geometry from the keys of GGUF. Defaults are those of llama.cpp. */
 #include "engine/model/geometry.h"
 
+#include <math.h>
 #include <string.h>
 
 static int dimension(moe_keys *keys, const char *name, int max)
@@ -20,7 +21,7 @@ static void refuse_unsupported(const moe_geometry *geometry, moe_keys *keys)
         {"final_logit_softcapping", 0},  {"logit_scale", 1},
         {"embedding_scale", 1},          {"residual_scale", 1},
         {"expert_weights_scale", 1},     {"expert_gating_func", 1},
-        {"expert_group_count", 1},       {"rope.scaling.attn_factor", 1},
+        {"expert_group_count", 1},       {"rope.scaling.yarn_log_multiplier", 0},
     };
     for (size_t i = 0; i < sizeof(features) / sizeof(*features); i++) {
         const double value = moe_key_real(keys, features[i].name, 0, -1e30, 1e30);
@@ -50,19 +51,36 @@ static void read_attention(moe_shape *shape, moe_keys *keys)
     shape->rotary = moe_key_int(keys, "rope.dimension_count", shape->head_size, 0, MOE_MAX_HEAD);
 }
 
-static void read_rope(moe_rope *rope, moe_keys *keys)
+static void read_yarn(moe_rope *rope, moe_keys *keys, int context)
+{
+    rope->scaling = MOE_ROPE_YARN;
+    rope->original_context = moe_key_int(keys, "rope.scaling.original_context_length", context, 1,
+                                         MOE_MAX_TRAINED_CONTEXT);
+    rope->high_factor = moe_key_real(keys, "rope.scaling.yarn_beta_fast", 32, 1e-3, 1e6);
+    rope->low_factor = moe_key_real(keys, "rope.scaling.yarn_beta_slow", 1, 1e-3, 1e6);
+    rope->turn_scale *= moe_key_real(keys, "rope.scaling.yarn_attn_factor",
+                                     moe_yarn_scale(rope->factor, 1), 1e-3, 1e3);
+    if (fabs(moe_key_real(keys, "rope.scaling.yarn_ext_factor", 1, -1, 1)) != 1)
+        moe_key_fail(keys, "rope.scaling.yarn_ext_factor", "is not 1, which is not supported");
+}
+
+static void read_rope(moe_rope *rope, moe_keys *keys, int context)
 {
     rope->base = moe_key_real(keys, "rope.freq_base", 10000, 1, 1e30);
+    const double scale = moe_key_real(keys, "rope.scaling.attn_factor", 1, 0, 1e3);
+    rope->turn_scale = scale ? scale : 1;
     const char *type = moe_key_text(keys, "rope.scaling.type", "linear");
     if (!strcmp(type, "none"))
         return;
-    if (strcmp(type, "linear") != 0)
+    if (strcmp(type, "linear") != 0 && strcmp(type, "yarn") != 0)
         moe_key_fail(keys, "rope.scaling.type", "is \"%.64s\", which is not supported", type);
 
     const double older = moe_key_real(keys, "rope.scale_linear", 0, 0, 1e6);
     rope->factor = moe_key_real(keys, "rope.scaling.factor", older, 0, 1e6);
     if (rope->factor != 0)
         rope->scaling = MOE_ROPE_LINEAR;
+    if (rope->factor != 0 && !strcmp(type, "yarn"))
+        read_yarn(rope, keys, context);
 }
 
 static void read_mixers(moe_geometry *geometry, moe_keys *keys)
@@ -126,7 +144,7 @@ void moe_geometry_from_gguf(moe_geometry *geometry, moe_keys *keys)
 
     refuse_unsupported(geometry, keys);
     read_attention(shape, keys);
-    read_rope(&geometry->rope, keys);
+    read_rope(&geometry->rope, keys, shape->trained_context);
     read_feed_forward(geometry, keys);
     if (geometry->architecture->hybrid) {
         read_deltanet(shape, keys);

@@ -80,8 +80,11 @@ static int count_step(const moe_forward *f, const moe_chunk *chunks, int count, 
 /* The angle is a float product, as in the reference; every device gets these same values. */
 static void write_turns(const moe_forward *f, float *turn, int position)
 {
-    for (int i = 0; i < f->shape.rotary / 2; i++)
+    for (int i = 0; i < f->shape.rotary / 2; i++) {
         sincosf((float)position * f->frequencies[i], &turn[2 * i + 1], &turn[2 * i]);
+        turn[2 * i] *= f->turn_scale;
+        turn[2 * i + 1] *= f->turn_scale;
+    }
 }
 
 /* `before` counts the step's earlier chunks. */

@@ -41,20 +41,15 @@ static void embed(const moe_pass *p)
         s->device->ops->upload(s->device, s->x, f->mtp.embedded, moe_pass_bytes(p, f->shape.width));
 }
 
-static moe_matrix half_of(moe_matrix join, int which)
-{
-    join.cols /= 2;
-    join.data += which * moe_row_bytes(join.type, join.cols);
-    return join;
-}
-
 /* The layer's input is then x plus `mixed`. */
 static void join(moe_pass *p)
 {
     const moe_forward *f = p->f;
     const moe_mtp *w = &f->mtp.weights;
     const moe_stage *s = p->at;
-    const moe_matrix of_token = half_of(w->join, 0), of_hidden = half_of(w->join, 1);
+    const int width = f->shape.width;
+    const moe_matrix of_token = moe_columns_of(w->join, 0, width);
+    const moe_matrix of_hidden = moe_columns_of(w->join, width, width);
 
     p->x = s->x;
     moe_take_rows(p, s->x, f->mtp.hidden, moe_first_hidden(&f->capacity) + f->capacity.tokens,

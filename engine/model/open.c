@@ -1,6 +1,7 @@
 /* Opens and closes the devices of a forward pass, and reports their failures. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/model/offload/offload.h"
 
@@ -123,6 +124,8 @@ moe_forward *moe_forward_new(const moe_weights *weights, const moe_capacity *cap
     forward->shape = weights->shape;
     forward->layer_count = moe_layer_count(weights);
     forward->frequencies = weights->frequencies;
+    forward->turn_scale = weights->turn_scale;
+    memcpy(forward->sections, weights->sections, sizeof(forward->sections));
     if (open_forward(forward, weights, gpus, err)) {
         moe_forward_free(forward);
         return NULL;

@@ -98,6 +98,8 @@ struct moe_forward {
     moe_capacity capacity;
     moe_shape shape;
     const float *frequencies; /* on the host */
+    float turn_scale;
+    int sections[3];
     moe_stage stages[MOE_MAX_HOMES];
 
     moe_placed_layer *layers;

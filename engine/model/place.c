@@ -27,8 +27,8 @@ static void visit_floats(visitor *v, int home, const float **floats, size_t coun
 
 static void visit_matrix(visitor *v, int home, tensor_kind kind, moe_matrix *matrix)
 {
-    matrix->data = visit(v, home, kind, matrix->data, matrix->rows * matrix->stride);
-    matrix->scales = visit(v, home, kind, matrix->scales, matrix->rows * matrix->scale_stride);
+    matrix->data = visit(v, home, kind, matrix->data, moe_data_bytes(matrix));
+    matrix->scales = visit(v, home, kind, matrix->scales, moe_scale_bytes(matrix));
 }
 
 /* All of a layer but its routed experts. */

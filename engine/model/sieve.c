@@ -69,8 +69,7 @@ static void add_scaled(float *restrict sum, const float *restrict in, float fact
 /* Leaves it in m->row, less the mean. Returns its part along the axis. */
 static float read_row(const maker *m, int row)
 {
-    moe_decode_row(m->matrix->type, m->row, m->matrix->data + row * m->matrix->stride,
-                   m->matrix->cols);
+    moe_decode_matrix_row(m->row, m->matrix, row);
     add_scaled(m->row, m->mean, -1, m->cols);
     return dot(m->row, m->axis, m->cols);
 }

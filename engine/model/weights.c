@@ -90,41 +90,40 @@ static void bind_deltanet(moe_binder *binder, moe_deltanet_weights *out, const m
     out->gain = moe_bind_floats(binder, MOE_ROLE_DELTA_NORM, 1, shape->state_size);
 }
 
-/* The first of `count` stacked MLPs whose three roles start at `gate`. */
-static moe_mlp bind_mlps(moe_binder *binder, moe_role gate, int count, int hidden, int width)
+/* Its three roles start at `gate`. */
+static moe_mlp bind_mlp(moe_binder *binder, moe_role gate, int hidden, int width)
 {
     moe_mlp mlp;
-    mlp.gate = moe_bind_stack(binder, gate, count, hidden, width);
-    mlp.up = moe_bind_stack(binder, gate + 1, count, hidden, width);
-    mlp.down = moe_bind_stack(binder, gate + 2, count, width, hidden);
+    mlp.gate = moe_bind_matrix(binder, gate, hidden, width);
+    mlp.up = moe_bind_matrix(binder, gate + 1, hidden, width);
+    mlp.down = moe_bind_matrix(binder, gate + 2, width, hidden);
     return mlp;
-}
-
-static moe_matrix rows_from(moe_matrix view, size_t first, int rows)
-{
-    view.data += first * view.stride;
-    view.rows = rows;
-    return view;
 }
 
 static void bind_stacked_experts(moe_binder *binder, moe_mlp *experts, int count, int hidden,
                                  int width)
 {
     const bool fused = moe_bind_find(binder, MOE_ROLE_EXPERTS_GATE_UP);
-    moe_mlp first;
-    if (fused) {
-        first.gate = moe_bind_stack(binder, MOE_ROLE_EXPERTS_GATE_UP, count, 2 * hidden, width);
-        first.up = first.gate;
-        first.down = moe_bind_stack(binder, MOE_ROLE_EXPERTS_DOWN, count, width, hidden);
-    } else {
-        first = bind_mlps(binder, MOE_ROLE_EXPERTS_GATE, count, hidden, width);
+    const moe_role role = fused ? MOE_ROLE_EXPERTS_GATE_UP : MOE_ROLE_EXPERTS_GATE;
+    const moe_bound_stack gates = moe_bind_stack(binder, role, count, hidden << fused, width);
+    const moe_bound_stack ups =
+        fused ? gates : moe_bind_stack(binder, MOE_ROLE_EXPERTS_UP, count, hidden, width);
+    const moe_bound_stack downs =
+        moe_bind_stack(binder, MOE_ROLE_EXPERTS_DOWN, count, width, hidden);
+    if (fused && hidden % (1 << gates.first.scale_row_bits))
+        moe_bind_fail(binder, moe_bind_find(binder, role),
+                      "has a block of scales across its halves");
+    for (int i = 0; i < count && !binder->failed; i++) {
+        experts[i].gate = moe_rows_of(moe_stacked(&gates, i), 0, hidden);
+        experts[i].up = moe_rows_of(moe_stacked(&ups, i), fused ? hidden : 0, hidden);
+        experts[i].down = moe_stacked(&downs, i);
     }
-    for (size_t i = 0; i < (size_t)count && !binder->failed; i++) {
-        const size_t row = i * (size_t)first.gate.rows;
-        experts[i].gate = rows_from(first.gate, row, hidden);
-        experts[i].up = rows_from(first.up, fused ? row + (size_t)hidden : row, hidden);
-        experts[i].down = rows_from(first.down, i * (size_t)width, width);
-    }
+}
+
+static bool stored_alike(const moe_matrix *a, const moe_matrix *b)
+{
+    return a->type == b->type && a->scale_type == b->scale_type &&
+           a->scale_stride == b->scale_stride && a->scale_row_bits == b->scale_row_bits;
 }
 
 static void bind_separate_experts(moe_binder *binder, moe_mlp *experts, int count, int hidden,
@@ -132,9 +131,10 @@ static void bind_separate_experts(moe_binder *binder, moe_mlp *experts, int coun
 {
     for (int i = 0; i < count && !binder->failed; i++) {
         binder->naming.expert = i;
-        experts[i] = bind_mlps(binder, MOE_ROLE_EXPERT_GATE, 1, hidden, width);
-        if (experts[i].gate.type != experts->gate.type || experts[i].up.type != experts->up.type ||
-            experts[i].down.type != experts->down.type)
+        experts[i] = bind_mlp(binder, MOE_ROLE_EXPERT_GATE, hidden, width);
+        if (!stored_alike(&experts[i].gate, &experts->gate) ||
+            !stored_alike(&experts[i].up, &experts->up) ||
+            !stored_alike(&experts[i].down, &experts->down))
             moe_bind_fail(binder, NULL, "experts 0 and %d of layer %d differ in type", i,
                           binder->naming.layer);
     }
@@ -144,12 +144,12 @@ static void bind_feed_forward(moe_binder *binder, moe_layer *layer, const moe_ge
 {
     const int width = geometry->shape.width, count = geometry->shape.experts;
     if (!count) {
-        layer->dense = bind_mlps(binder, MOE_ROLE_DENSE_GATE, 1, geometry->dense_hidden, width);
+        layer->dense = bind_mlp(binder, MOE_ROLE_DENSE_GATE, geometry->dense_hidden, width);
         return;
     }
     layer->router = moe_bind_matrix(binder, MOE_ROLE_ROUTER, count, width);
     if (geometry->dense_hidden) {
-        layer->dense = bind_mlps(binder, MOE_ROLE_SHARED_GATE, 1, geometry->dense_hidden, width);
+        layer->dense = bind_mlp(binder, MOE_ROLE_SHARED_GATE, geometry->dense_hidden, width);
         layer->dense_gate = moe_bind_matrix(binder, MOE_ROLE_SHARED_ROUTER, 1, width);
     }
     moe_mlp *experts = moe_bind_allocate(binder, (size_t)count, sizeof(*experts));
@@ -215,13 +215,34 @@ static bool starts_with(const char *text, const char *start)
     return !strncmp(text, start, strlen(start));
 }
 
-/* MTP blocks, vision towers, and a table that old versions of transformers saved. */
+static bool ends_with(const char *text, const char *end)
+{
+    const size_t size = strlen(text), tail = strlen(end);
+    return size >= tail && !strcmp(text + size - tail, end);
+}
+
+/*
+ * MTP blocks, vision towers, a table that old versions of transformers saved, and scales for
+ * activations and the KV cache, which here have scales of their own.
+ */
 static bool is_spare(const char *name, const moe_geometry *geometry)
 {
     static const char *const starts[] = {
         "mtp.",    "model.mtp.", "model.visual.", "model.language_model.visual.",
         "visual.", "v.",         "mm.",
     };
+    static const char *const ends[] = {
+        ".rotary_emb.inv_freq",
+        ".input_scale",
+        ".input_global_scale",
+        ".activation_scale",
+        ".q_scale",
+        ".k_scale",
+        ".v_scale",
+    };
+    for (size_t i = 0; i < sizeof(ends) / sizeof(*ends); i++)
+        if (ends_with(name, ends[i]))
+            return true;
     for (size_t i = 0; i < sizeof(starts) / sizeof(*starts); i++)
         if (starts_with(name, starts[i]))
             return true;
@@ -230,7 +251,7 @@ static bool is_spare(const char *name, const moe_geometry *geometry)
         return block >= geometry->shape.layers &&
                block < geometry->shape.layers + geometry->extra_blocks;
     }
-    return strstr(name, ".rotary_emb.inv_freq");
+    return false;
 }
 
 /* A tensor that is left over, such as a bias or a scale, was meant to change the answers. */
@@ -259,6 +280,8 @@ static void bind_model(moe_binder *binder, moe_weights *weights, const moe_geome
     weights->shape = geometry->shape;
     bind_ends(binder, weights, geometry->may_tie);
     weights->frequencies = bind_frequencies(binder, geometry);
+    weights->turn_scale = (float)geometry->rope.turn_scale;
+    memcpy(weights->sections, geometry->rope.sections, sizeof(weights->sections));
     weights->layers = moe_bind_allocate(binder, (size_t)geometry->shape.layers, sizeof(moe_layer));
     for (int i = 0; weights->layers && i < geometry->shape.layers && !binder->failed; i++) {
         binder->naming.layer = i;
@@ -321,7 +344,8 @@ static void bind_mtp(moe_binder *binder, moe_weights *weights, const moe_geometr
     mtp->embedding_gain = bind_gain(binder, MOE_ROLE_MTP_EMBEDDING_NORM, width);
     mtp->hidden_gain = bind_gain(binder, MOE_ROLE_MTP_HIDDEN_NORM, width);
     mtp->final_gain = bind_gain(binder, MOE_ROLE_MTP_FINAL_NORM, width);
-    if (width % moe_types[mtp->join.type].block_values)
+    const int scaled = 1 << mtp->join.scale_col_bits % MOE_WHOLE_ROW_BITS;
+    if (width % moe_types[mtp->join.type].block_values || width % scaled)
         moe_bind_fail(binder, moe_bind_find(binder, MOE_ROLE_MTP_JOIN),
                       "has a block of %s across its two halves", moe_types[mtp->join.type].name);
 }

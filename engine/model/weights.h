@@ -65,6 +65,8 @@ typedef struct moe_weights {
     moe_matrix embedding, head; /* the same view when tied */
     const float *final_gain;
     const float *frequencies; /* [rotary / 2] radians a position, with any scaling applied */
+    float turn_scale;         /* YaRN's factor on cosines and sines, or 1 */
+    int sections[3];          /* of M-RoPE: pairs that follow time, an image's row and its column */
     moe_layer *layers;
 
     /* With an MTP block, whose layer follows the others: the same model without it. Else NULL. */

@@ -32,8 +32,7 @@ static amount sum_of(const moe_matrix *const *matrices, size_t count)
 {
     amount sum = {0};
     for (size_t i = 0; i < count; i++) {
-        sum.bytes +=
-            (double)matrices[i]->rows * (double)(matrices[i]->stride + matrices[i]->scale_stride);
+        sum.bytes += (double)(moe_data_bytes(matrices[i]) + moe_scale_bytes(matrices[i]));
         sum.weights += (double)matrices[i]->rows * matrices[i]->cols;
     }
     return sum;

@@ -13,7 +13,7 @@ typedef struct residents {
 
 static uint64_t matrix_bytes(const moe_matrix *matrix)
 {
-    return (uint64_t)matrix->rows * (matrix->stride + matrix->scale_stride);
+    return moe_data_bytes(matrix) + moe_scale_bytes(matrix);
 }
 
 static uint64_t expert_bytes(const moe_weights *weights, int layer)

@@ -55,6 +55,7 @@ static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
     choose_reading(dsp);
     moe_dsp_init_quantize_avx2(dsp);
     moe_dsp_init_marked_avx2(dsp);
+    moe_dsp_init_coded_avx2(dsp);
     (tier == MOE_CPU_AVX512 ? moe_dsp_init_float_avx512 : moe_dsp_init_float_avx2)(dsp);
     if (tier == MOE_CPU_AVX512) {
         moe_dsp_init_dot_avx512(dsp);
@@ -82,6 +83,7 @@ static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 {
     moe_dsp_init_quantize_dotprod(dsp);
     moe_dsp_init_marked_dotprod(dsp);
+    moe_dsp_init_coded_dotprod(dsp);
     moe_dsp_init_float_dotprod(dsp);
     moe_dsp_init_dot_dotprod(dsp);
     (tier == MOE_CPU_I8MM ? moe_dsp_init_tile_i8mm : moe_dsp_init_tile_dotprod)(dsp);

@@ -44,11 +44,10 @@ static inline int ceil_div(int a, int b)
 #define MOE_TALL_PANEL 128
 #define MOE_DOT_TOKENS 4
 
-/* For stamping out a kernel once a type. */
-#define MOE_EACH_FLOAT_TYPE(X) X(f32, MOE_F32) X(f16, MOE_F16) X(bf16, MOE_BF16)
+/* For stamping out a kernel once a type. The coded types are listed in types.h. */
+#define MOE_EACH_FLOAT_TYPE(X) X(f32, MOE_F32) X(f16, MOE_F16) X(bf16, MOE_BF16) X(e4m3, MOE_E4M3)
 #define MOE_EACH_QUANTIZED_TYPE(X) \
     X(q8_0, MOE_Q8_0) X(q4_0, MOE_Q4_0) X(q4_k, MOE_Q4_K) X(q5_k, MOE_Q5_K) X(q6_k, MOE_Q6_K)
-#define MOE_EACH_TYPE(X) MOE_EACH_FLOAT_TYPE(X) MOE_EACH_QUANTIZED_TYPE(X)
 
 /* Calls an inlined kernel with `tokens` as a constant, up to MOE_DOT_TOKENS. */
 #define WITH_CONSTANT_TOKENS(kernel, variant, tokens, ...) \
@@ -67,7 +66,9 @@ typedef enum {
 static inline moe_input_form moe_input_form_of(moe_type type)
 {
     const int block = moe_types[type].block_values;
-    return block == 1 ? MOE_INPUT_FLOAT : block == MOE_CHUNK ? MOE_INPUT_WIDE : MOE_INPUT_NARROW;
+    if (block == 1)
+        return MOE_INPUT_FLOAT;
+    return block == MOE_CHUNK && !moe_is_coded(type) ? MOE_INPUT_WIDE : MOE_INPUT_NARROW;
 }
 
 /* 256 inputs as eight groups of 32. A row's last chunk is padded with zeros. */
@@ -112,6 +113,8 @@ typedef struct moe_panel {
     int streams;         /* in how many parts at once it is read: 1 or 4 */
     int pitch;           /* outputs from one token to the next: MOE_PANEL for a tile kernel */
     int lead;            /* bytes of each of four rows by which a dot kernel's prefetch is ahead */
+    const moe_matrix *matrix; /* for its type and its plane */
+    int first;                /* of the matrix's rows */
 } moe_panel;
 
 /* out[token][pitch], 64-byte aligned for a tile kernel. Entries past the panel's rows are left
@@ -197,6 +200,7 @@ void moe_dsp_init(moe_dsp *dsp, moe_cpu_tier tier);
 
 void moe_dsp_init_plain(moe_dsp *dsp);
 void moe_dsp_init_dot_avx2(moe_dsp *dsp);
+void moe_dsp_init_coded_avx2(moe_dsp *dsp);
 void moe_dsp_init_quantize_avx2(moe_dsp *dsp);
 void moe_dsp_init_tile_avx2(moe_dsp *dsp);
 void moe_dsp_init_float_avx2(moe_dsp *dsp);
@@ -207,6 +211,7 @@ void moe_dsp_init_dot_avx512(moe_dsp *dsp);
 void moe_dsp_init_tile_avx512(moe_dsp *dsp);
 void moe_dsp_init_float_avx512(moe_dsp *dsp);
 void moe_dsp_init_dot_dotprod(moe_dsp *dsp);
+void moe_dsp_init_coded_dotprod(moe_dsp *dsp);
 void moe_dsp_init_quantize_dotprod(moe_dsp *dsp);
 void moe_dsp_init_tile_dotprod(moe_dsp *dsp);
 void moe_dsp_init_float_dotprod(moe_dsp *dsp);

@@ -47,50 +47,38 @@ static float dot_floats(const float *a, const float *b, int count)
     return sum;
 }
 
-static void add_rows(moe_type type, float *out, const moe_panel *panel, const void *const *in,
-                     int tokens)
+/* For a chunk's columns of up to MOE_PANEL rows. */
+static void add_chunk(float *out, const moe_panel *panel, int first, int at, const void *const *in,
+                      int tokens)
 {
-    for (int at = 0; at < panel->cols; at += MOE_CHUNK) {
-        const int count = imin(MOE_CHUNK, panel->cols - at);
-        const uint8_t *data = panel->data + moe_row_bytes(type, at);
-        float weights[MOE_PANEL][MOE_CHUNK], restored[MOE_CHUNK];
-        for (int row = 0; row < panel->rows; row++)
-            moe_decode_row(type, weights[row], data + row * panel->stride, count);
+    const int rows = imin(MOE_PANEL, panel->rows - first),
+              count = imin(MOE_CHUNK, panel->cols - at);
+    const moe_matrix columns = moe_columns_of(*panel->matrix, at, count);
+    float weights[MOE_PANEL][MOE_CHUNK], restored[MOE_CHUNK];
+    for (int row = 0; row < rows; row++)
+        moe_decode_matrix_row(weights[row], &columns, panel->first + first + row);
 
-        for (int token = 0; token < tokens; token++) {
-            const float *values = restored;
-            if (moe_input_form_of(type) == MOE_INPUT_FLOAT) {
-                values = (const float *)in[token] + at;
-            } else {
-                const moe_input_chunk *chunk = (const moe_input_chunk *)in[token] + at / MOE_CHUNK;
-                for (int j = 0; j < MOE_CHUNK; j++)
-                    restored[j] = chunk->scale[j / 32] * (float)chunk->q[j];
-            }
-            for (int row = 0; row < panel->rows; row++)
-                out[token * panel->pitch + row] += dot_floats(weights[row], values, count);
+    for (int token = 0; token < tokens; token++) {
+        const float *values = restored;
+        if (moe_input_form_of(columns.type) == MOE_INPUT_FLOAT) {
+            values = (const float *)in[token] + at;
+        } else {
+            const moe_input_chunk *chunk = (const moe_input_chunk *)in[token] + at / MOE_CHUNK;
+            for (int j = 0; j < MOE_CHUNK; j++)
+                restored[j] = chunk->scale[j / 32] * (float)chunk->q[j];
         }
+        for (int row = 0; row < rows; row++)
+            out[token * panel->pitch + first + row] += dot_floats(weights[row], values, count);
     }
 }
 
-static void product(moe_type type, float *out, const moe_panel *panel, const void *const *in,
-                    int tokens)
+static void product_c(float *out, const moe_panel *panel, const void *const *in, int tokens)
 {
     memset(out, 0, (size_t)tokens * panel->pitch * sizeof(float));
-    for (int first = 0; first < panel->rows; first += MOE_PANEL) {
-        moe_panel part = *panel;
-        part.data += first * panel->stride;
-        part.rows = imin(MOE_PANEL, panel->rows - first);
-        add_rows(type, out + first, &part, in, tokens);
-    }
+    for (int first = 0; first < panel->rows; first += MOE_PANEL)
+        for (int at = 0; at < panel->cols; at += MOE_CHUNK)
+            add_chunk(out, panel, first, at, in, tokens);
 }
-
-#define DEFINE_PRODUCT(name, type)                                                            \
-    static void product_##name##_c(float *out, const moe_panel *panel, const void *const *in, \
-                                   int tokens)                                                \
-    {                                                                                         \
-        product(type, out, panel, in, tokens);                                                \
-    }
-MOE_EACH_TYPE(DEFINE_PRODUCT)
 
 static float square_sum_c(const float *in, int count)
 {
@@ -229,8 +217,8 @@ static int multiply_c(int rounds)
 
 void moe_dsp_init_plain(moe_dsp *dsp)
 {
-#define ASSIGN_PRODUCT(name, type) dsp->dot[type] = dsp->tile[type] = product_##name##_c;
-    MOE_EACH_TYPE(ASSIGN_PRODUCT)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
+        dsp->dot[type] = dsp->tile[type] = product_c;
     dsp->dot_tokens = MOE_DOT_TOKENS;
     dsp->streams = 1;
     dsp->lead = 1024;

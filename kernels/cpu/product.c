@@ -69,7 +69,9 @@ int moe_multiply_strip(const moe_cpu *cpu, float *out, moe_strip strip, const vo
                              strip.next,
                              dsp->streams,
                              strip.height,
-                             dsp->lead};
+                             dsp->lead,
+                             matrix,
+                             strip.first};
     if (tokens > dsp->dot_tokens && strip.height == MOE_PANEL)
         dsp->tile[matrix->type](out, &panel, in, tokens);
     else

@@ -28,7 +28,7 @@ static void lookup_row(const void *argument, int row, int thread)
     const moe_matrix *table = job->table;
     float *out = job->out + (size_t)row * table->cols;
     (void)thread;
-    moe_decode_row(table->type, out, table->data + job->ids[row] * table->stride, table->cols);
+    moe_decode_matrix_row(out, table, job->ids[row]);
     if (table->scale != 1)
         job->cpu->dsp.scale(out, out, table->scale, NULL, table->cols);
 }

@@ -83,9 +83,7 @@ static void sift_task(const void *argument, int task, int thread)
         const void *in = moe_input_row(&job->input, moe_input_form_of(sieve->matrix.type), token);
         for (int lot = first; lot < end; lot++) {
             moe_guess *guess = &job->out[token * sieve->lots + lot];
-            moe_matrix row = sieve->matrix;
-            row.data = moe_matrix_row(&sieve->matrix, guess->token);
-            row.rows = 1;
+            const moe_matrix row = moe_rows_of(sieve->matrix, guess->token, 1);
             moe_multiply_strip(job->cpu, scratch, moe_strip_at(&row, 0, MOE_LOW_PANEL), &in, 1);
             guess->logit = *scratch;
         }

@@ -43,9 +43,7 @@ static void multiply_slices(moe_scratch scratch, const moe_product &product,
     const int step = moe_slice_rows(scratch, matrix.rows, row_bytes);
     uint8_t *expanded = scratch.take<uint8_t>(step * row_bytes);
     for (int first = 0; first < matrix.rows; first += step) {
-        moe_matrix slice = matrix;
-        slice.rows = std::min(step, matrix.rows - first);
-        slice.data += first * matrix.stride;
+        moe_matrix slice = moe_rows_of(matrix, first, std::min(step, matrix.rows - first));
         moe_expand(scratch.gpu, expanded, slice, form);
         slice.type = each.type;
         slice.data = expanded;

@@ -104,7 +104,11 @@ void moe_tape_copy(moe_gpu *gpu, void *to, const void *from, size_t size, cudaMe
 /* Starts what has been gathered, and returns the main lane for direct use. */
 cudaStream_t moe_main_lane(moe_gpu *gpu);
 
-/* Tapes are compared byte by byte. Stray padding costs a graph, but never a wrong result. */
+/*
+ * Tapes are compared byte by byte, so stray padding would cost a graph. In an array of padded
+ * structs GCC 12 clears live bytes too: a type that holds one needs an overload that takes them one
+ * by one.
+ */
 template <typename Value> moe_argument moe_argument_of(Value &value)
 {
 #if __has_builtin(__builtin_clear_padding) && !defined(__CUDA_ARCH__)

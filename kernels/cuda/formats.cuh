@@ -12,8 +12,7 @@
 #include "kernels/cuda/loads.cuh"
 
 extern "C" {
-#include "kernels/blocks.h"
-#include "kernels/types.h"
+#include "kernels/coded.h"
 }
 
 /* A quantized weight is scale * byte - min. */
@@ -26,6 +25,8 @@ struct quantized_format {
     static constexpr bool QUANTIZED = true;
     static constexpr bool HAS_MINS = false;
     static constexpr bool SCALE_PER_RUN = false; /* else each 32 columns share a scale and a min */
+    static constexpr bool MIN_PER_RUN = false;   /* in place of HAS_MINS */
+    static constexpr bool HAS_PLANE = false;
     static constexpr int PIECE_VALUES = 32;
     static constexpr int RUN_GAP = 1;
     static constexpr int ALIGNMENT = 2;
@@ -78,6 +79,36 @@ template <bool Brain, bool Regular> struct f16_format : float_format {
             out.runs[i / 4].words[i % 4] =
                 Brain ? bits << 16 : __float_as_uint(half_to_float(bits));
         }
+        return out;
+    }
+};
+
+/* Its plane's scale is set by piece_reads. */
+template <bool Regular> struct e4m3_format : float_format {
+    static constexpr bool HAS_PLANE = true;
+    static constexpr int ALIGNMENT = 8;
+    uint2 codes;
+    float scale;
+
+    e4m3_format() = default;
+    __device__ e4m3_format(const uint8_t *row, unsigned piece, int cols) : codes()
+    {
+        const uint8_t *at = row + piece * 8;
+        const bool whole = Regular || ((uintptr_t)at % 8 == 0 && piece * 8 + 8 <= cols);
+        if (whole)
+            codes = __ldg((const uint2 *)at);
+#pragma unroll 1
+        for (int i = min(cols - (int)piece * 8, 8) - 1; !whole && i >= 0; i--)
+            codes = {codes.x << 8 | __ldg(at + i), __funnelshift_l(codes.x, codes.y, 8)};
+    }
+
+    __device__ weight_piece unpack() const
+    {
+        weight_piece out = {};
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            out.runs[i / 4].words[i % 4] =
+                __float_as_uint(moe_e4m3_value((i < 4 ? codes.x : codes.y) >> i % 4 * 8) * scale);
         return out;
     }
 };
@@ -225,12 +256,110 @@ template <bool Regular> struct q6_k_format : quantized_format {
     }
 };
 
+/* All coded types with parts of this size, with or without mins: they share their kernels. */
+template <int Part, bool Mins> struct coded_format : quantized_format {
+    static constexpr bool SCALE_PER_RUN = Part == 16;
+    static constexpr bool HAS_MINS = Mins && Part == 32, MIN_PER_RUN = Mins && Part == 16;
+    static constexpr int ALIGNMENT = 1;
+};
+
+struct weight_row {
+    const uint8_t *data;
+    unsigned index; /* in the matrix, for its plane */
+};
+
+__device__ inline weight_row row_of(const moe_matrix &matrix, unsigned index)
+{
+    return {matrix.data + index * matrix.stride, index};
+}
+
+__device__ inline float plane_scale(const moe_matrix &matrix, unsigned row, unsigned col)
+{
+    const uint8_t *scales = moe_scales_of_row(&matrix, row);
+    const unsigned index = col >> matrix.scale_col_bits;
+    if (!scales)
+        return 1;
+    if (matrix.scale_type == MOE_F32)
+        return __uint_as_float(moe_read32(scales + 4 * index));
+    const uint32_t bits = moe_read16(scales + 2 * index);
+    return matrix.scale_type == MOE_BF16 ? __uint_as_float(bits << 16) : half_to_float(bits);
+}
+
+/* The same piece of several rows, whose loads are all under way at once. */
+template <typename Format, int Rows> struct piece_reads {
+    Format each[Rows];
+
+    __device__ piece_reads(const moe_matrix &matrix, const weight_row (&rows)[Rows], unsigned piece)
+    {
+#pragma unroll
+        for (int r = 0; r < Rows; r++) {
+            each[r] = Format(rows[r].data, piece, matrix.cols);
+            if constexpr (Format::HAS_PLANE)
+                each[r].scale = plane_scale(matrix, rows[r].index, piece * Format::PIECE_VALUES);
+        }
+    }
+
+    __device__ weight_piece unpack(int r) const
+    {
+        return each[r].unpack();
+    }
+};
+
+template <int Part, bool Mins, int Rows> struct piece_reads<coded_format<Part, Mins>, Rows> {
+    weight_piece each[Rows];
+
+    template <moe_type Type>
+    __device__ void read(const moe_matrix &matrix, const weight_row (&rows)[Rows], unsigned piece)
+    {
+#pragma unroll
+        for (int r = 0; r < Rows; r++) {
+            const uint8_t *scales = matrix.scales + rows[r].index * matrix.scale_stride;
+            const moe_coded_group group = moe_unpack_group(Type, rows[r].data, scales, piece);
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                each[r].runs[i / 4].words[i % 4] = group.words[i];
+#pragma unroll
+            for (int i = 0; i < 2; i++) {
+                each[r].scales[i] = group.scales[i];
+                each[r].mins[i] = group.mins[i];
+            }
+        }
+    }
+
+    __device__ piece_reads(const moe_matrix &matrix, const weight_row (&rows)[Rows], unsigned piece)
+    {
+#define READ_CASE(name, values, bytes, part, least, most, mins) \
+    case MOE_##name:                                            \
+        if constexpr ((part) == Part && (mins) == Mins)         \
+            read<MOE_##name>(matrix, rows, piece);              \
+        else                                                    \
+            __builtin_unreachable();                            \
+        break;
+        switch (matrix.type) {
+            MOE_EACH_CODED_TYPE(READ_CASE)
+        default:
+            __builtin_unreachable();
+        }
+    }
+
+    __device__ weight_piece unpack(int r) const
+    {
+        return each[r];
+    }
+};
+
+template <typename Format>
+__device__ inline weight_piece read_piece(const moe_matrix &matrix, unsigned row, unsigned piece)
+{
+    return piece_reads<Format, 1>(matrix, {row_of(matrix, row)}, piece).unpack(0);
+}
+
 /* Calls `use.template operator()<Format>()` with the type's format. */
 #pragma nv_exec_check_disable
 template <bool Regular = false, typename Use>
 __host__ __device__ __forceinline__ void with_format(moe_type type, Use use)
 {
-    static_assert(MOE_WEIGHT_TYPES == 8, "each type needs a format");
+    static_assert(MOE_Q6_K == 8, "each type that is not coded needs a format");
     switch (type) {
     case MOE_F32:
         return use.template operator()<f32_format<Regular>>();
@@ -238,6 +367,8 @@ __host__ __device__ __forceinline__ void with_format(moe_type type, Use use)
         return use.template operator()<f16_format<false, Regular>>();
     case MOE_BF16:
         return use.template operator()<f16_format<true, Regular>>();
+    case MOE_E4M3:
+        return use.template operator()<e4m3_format<Regular>>();
     case MOE_Q8_0:
         return use.template operator()<q8_0_format<Regular>>();
     case MOE_Q4_0:
@@ -246,9 +377,19 @@ __host__ __device__ __forceinline__ void with_format(moe_type type, Use use)
         return use.template operator()<k_format<moe_block_q4_k, Regular>>();
     case MOE_Q5_K:
         return use.template operator()<q5_k_format<Regular>>();
-    default:
+    case MOE_Q6_K:
         return use.template operator()<q6_k_format<Regular>>();
+    default:
+        break;
     }
+#define FINE_BIT(name, values, bytes, part, ...) | (uint32_t)((part) == 16) << MOE_##name
+#define MINS_BIT(name, values, bytes, part, least, most, mins) | (uint32_t)(mins) << MOE_##name
+    const bool fine = (0 MOE_EACH_CODED_TYPE(FINE_BIT)) >> type & 1;
+    if ((0 MOE_EACH_CODED_TYPE(MINS_BIT)) >> type & 1)
+        return fine ? use.template operator()<coded_format<16, true>>()
+                    : use.template operator()<coded_format<32, true>>();
+    return fine ? use.template operator()<coded_format<16, false>>()
+                : use.template operator()<coded_format<32, false>>();
 }
 
 inline bool is_quantized(moe_type type)
@@ -292,6 +433,11 @@ __device__ inline int dot_run(const bytes16 &a, const bytes16 &b, int sum)
     for (int i = 0; i < 4; i++)
         sum = __dp4a((int)a.words[i], (int)b.words[i], sum);
     return sum;
+}
+
+__device__ inline int sum_run(const bytes16 &bytes)
+{
+    return dot_run(bytes, {{MOE_EACH_BYTE, MOE_EACH_BYTE, MOE_EACH_BYTE, MOE_EACH_BYTE}}, 0);
 }
 
 __device__ inline float dot_run(const bytes16 &a, const bytes16 &b, float sum)

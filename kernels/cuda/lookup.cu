@@ -62,6 +62,16 @@ struct warp_runs {
     }
 };
 
+static __device__ void write_halves(uint4 *out, const weight_piece &weights, bool wanted)
+{
+    const auto two = [&](int i) {
+        const uint32_t *words = weights.runs[i / 2].words + i % 2 * 2;
+        return pack_halves(__uint_as_float(words[0]), __uint_as_float(words[1]));
+    };
+    if (wanted)
+        *out = {two(0), two(1), two(2), two(3)};
+}
+
 /* For rows of floats that end inside a piece. */
 static __device__ void write_ragged(float *out, const weight_piece &weights, float scale, int count)
 {
@@ -71,8 +81,7 @@ static __device__ void write_ragged(float *out, const weight_piece &weights, flo
             out[i] = __uint_as_float(weights.runs[i / 4].words[i % 4]) * scale;
 }
 
-/* A thread a piece. Row i of `out` is row ids[i], or row i for NULL. F16 is for quantized types.
- */
+/* A thread a piece. Row i of `out` is row ids[i], or row i for NULL. */
 static __global__ void __launch_bounds__(THREADS, 8)
     expand_kernel(void *out, input_form form, moe_matrix matrix, const int32_t *ids, unsigned rows,
                   unsigned pieces)
@@ -85,14 +94,16 @@ static __global__ void __launch_bounds__(THREADS, 8)
     const int count = (int)min(rows * pieces - first, WARP);
     const unsigned index = first + min(lane_index(), count - 1);
     const unsigned row = index / pieces, piece = index % pieces;
-    const uint8_t *data = matrix.data + (ids ? ids[row] : row) * matrix.stride;
+    const unsigned from = ids ? ids[row] : row;
 
     with_format(matrix.type, [&]<typename Format>() {
-        const weight_piece weights = Format(data, piece, matrix.cols).unpack();
+        const weight_piece weights = read_piece<Format>(matrix, from, piece);
         own.take<Format>(weights, matrix.scale);
         const int col = piece * Format::PIECE_VALUES;
         if constexpr (Format::QUANTIZED)
             own.write_quantized(out, form, first, count);
+        else if (Format::HAS_PLANE && form == input_form::F16)
+            write_halves((uint4 *)out + index, weights, lane_index() < count);
         else if (matrix.cols % Format::PIECE_VALUES == 0)
             own.write_floats((float4 *)out + 2 * (size_t)first, matrix.scale, count);
         else if (lane_index() < count)

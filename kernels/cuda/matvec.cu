@@ -16,8 +16,7 @@ struct matvec_part {
  * the ones of a choice, which has an input of its own; the last two parts are then those of a
  * shared expert.
  */
-struct matvec_job {
-    matvec_part parts[MOST_MATRICES];
+struct matvec_terms {
     int count, turns;
     product_input input;
     bool quantized, paired;
@@ -29,6 +28,18 @@ struct matvec_job {
     bool shared;   /* a lone token has one choice more */
     moe_norm norm; /* gives the input, if it has a gain */
 };
+
+struct matvec_job : matvec_terms {
+    matvec_part parts[MOST_MATRICES];
+};
+
+static moe_argument moe_argument_of(matvec_job &job)
+{
+    moe_argument_of<matvec_terms>(job);
+    for (matvec_part &part : job.parts)
+        moe_argument_of(part);
+    return {&job, sizeof(job)};
+}
 
 /* One turn of `part`, with this thread on `matrix`; the results go to rows `first_out` and on. */
 template <int Tokens>

@@ -130,6 +130,9 @@ __device__ inline void add_piece(float (&sums)[ROWS], const weight_piece (&weigh
 #pragma unroll
         for (int i = 0; Format::HAS_MINS && i < 2; i++)
             sums[r] -= w.mins[i] * (0.5f * groups[i].sum);
+#pragma unroll
+        for (int i = 0; Format::MIN_PER_RUN && i < 2; i++)
+            sums[r] -= w.mins[i] * (groups[i].scale * (float)sum_run(x[i]));
     }
 }
 
@@ -148,14 +151,15 @@ template <int Tokens> struct partial_sums {
         with_format<true>(matrix.type, [&]<typename Format>() {
 #pragma unroll 1
             for (int piece = member; piece < pieces_in<Format>(input.cols); piece += team) {
-                Format reads[ROWS];
+                weight_row rows[ROWS];
                 weight_piece weights[ROWS];
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
-                    reads[r] = Format(first + min(r, last) * stride, piece, input.cols);
+                    rows[r] = {first + min(r, last) * stride, row + min(r, last)};
+                const piece_reads<Format, ROWS> reads(matrix, rows, piece);
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
-                    weights[r] = reads[r].unpack();
+                    weights[r] = reads.unpack(r);
 #pragma unroll
                 for (int t = 0; t < Tokens; t++) {
                     if (t && t >= tokens)

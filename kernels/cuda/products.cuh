@@ -27,7 +27,10 @@ void moe_project_wide(moe_scratch scratch, const moe_product *products, int coun
 /* The input is already in the matrix's wide form. */
 void moe_wide_product(moe_scratch scratch, const moe_product &product, const product_input &input,
                       product_result result);
-/* Cuts `rows` into even slices, of whole tiles if it can, that fit what is left of the scratch. */
+/*
+ * Cuts `rows` into even slices that fit what is left of the scratch: whole tiles, or else a power
+ * of two, so that moe_rows_of() can take them.
+ */
 int moe_slice_rows(const moe_scratch &scratch, int rows, size_t row_bytes);
 
 /* Mat-vec narrows its inputs itself. */
@@ -68,7 +71,7 @@ void moe_tiles(moe_gpu *gpu, const moe_product &product, const product_input &in
 
 void moe_blas(moe_scratch scratch, const moe_product &product, const product_input &input,
               input_form form, product_result result);
-/* Writes the matrix, without its scale, as dense rows of FLOATS, or if quantized of F16. */
+/* Writes the matrix, without its scale, as dense rows of FLOATS, or if quantized or E4M3 of F16. */
 void moe_expand(moe_gpu *gpu, void *out, const moe_matrix &matrix, input_form form);
 
 #endif

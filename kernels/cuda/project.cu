@@ -1,5 +1,6 @@
 /* Several matrices applied to one input, and the choice of how. */
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "kernels/cuda/operations.cuh"
@@ -22,7 +23,7 @@ input_form moe_wide_form(const moe_gpu *gpu, const moe_matrix &matrix, int token
         return input_form::FLOATS;
     if (matrix.type == MOE_BF16 && gpu->capability >= 80)
         return input_form::BF16;
-    return matrix.type == MOE_F16 ? input_form::F16 : input_form::FLOATS;
+    return matrix.type == MOE_F16 || matrix.type == MOE_E4M3 ? input_form::F16 : input_form::FLOATS;
 }
 
 void moe_wide_product(moe_scratch scratch, const moe_product &product, const product_input &input,
@@ -39,8 +40,9 @@ int moe_slice_rows(const moe_scratch &scratch, int rows, size_t row_bytes)
 {
     const size_t size = scratch.gpu->scratch_bytes, left = size - std::min(size, scratch.used);
     const int most = (int)std::clamp<size_t>(left / row_bytes, 1, std::max(rows, 1));
+    static_assert(TILE_ROWS % (1 << MOE_MOST_SCALE_ROW_BITS) == 0);
     if (most == rows || most < TILE_ROWS)
-        return most;
+        return most == rows ? most : (int)std::bit_floor((unsigned)most);
     const int tiles = ceil_div(rows, TILE_ROWS);
     return ceil_div(tiles, ceil_div(tiles, most / TILE_ROWS)) * TILE_ROWS;
 }

@@ -143,9 +143,8 @@ static __global__ void __launch_bounds__(LOT_WARPS *WARP, 4)
     with_format(matrix.type, [&]<typename Format>() {
 #pragma unroll 1
         for (int piece = lane_index(); piece < pieces_in<Format>(matrix.cols); piece += WARP)
-            sum += piece_product<Format>(
-                Format(matrix.data + row * matrix.stride, piece, matrix.cols).unpack(), piece, x,
-                matrix.cols);
+            sum += piece_product<Format>(read_piece<Format>(matrix, row, piece), piece, x,
+                                         matrix.cols);
     });
     sum = warp_sum(sum);
     if (!lane_index())

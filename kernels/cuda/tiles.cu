@@ -56,6 +56,36 @@ static __device__ void stage_input(staged<TILE_TOKENS> &to, int token, int pair,
         to.factors[pair][token] = values.factors;
 }
 
+/* What a step needs besides, where each run has a min of its own. */
+struct run_mins {
+    float2 mins[STEP_PIECES][TILE_ROWS], sums[STEP_PIECES][TILE_TOKENS];
+
+    static __device__ run_mins &shared()
+    {
+        __shared__ run_mins one;
+        return one;
+    }
+
+    __device__ void stage(int slot, int pair, const weight_piece &upper, const weight_piece &lower,
+                          const run_pair &values)
+    {
+        mins[pair][slot] = {upper.mins[0], upper.mins[1]};
+        mins[pair][slot + STAGED_AT_ONCE] = {lower.mins[0], lower.mins[1]};
+        sums[pair][slot] = {values.factors.x * (float)sum_run(values.first),
+                            values.factors.x * (float)sum_run(values.second)};
+    }
+
+    template <typename Sums> __device__ void take_from(Sums &totals, int pair) const
+    {
+#pragma unroll
+        for (int i = 0; i < Sums::TOKENS * Sums::ROWS; i++) {
+            const int t = i / Sums::ROWS, r = i % Sums::ROWS;
+            const float2 w = mins[pair][Sums::row(r)], x = sums[pair][Sums::token(t)];
+            totals.at[t][r] -= w.x * x.x + w.y * x.y;
+        }
+    }
+};
+
 /* `out` is the first token's row. */
 template <typename Sums>
 static __device__ void write_sums(Sums &sums, float *out, const moe_matrix &matrix, int count,
@@ -103,9 +133,9 @@ static __global__ void __launch_bounds__(THREADS, 2) tile_kernel(tile_job job)
             return;
         const auto *mlp = (const moe_mlp *)routed.matrices + group.expert;
         const moe_matrix &own = ((const moe_matrix *)mlp)[blockIdx.z];
-        matrix.data = own.data + routed.first_row * own.stride;
-        matrix.stride = own.stride;
-        matrix.scale = own.scale;
+        matrix = moe_rows_of(own, routed.first_row, matrix.rows);
+        matrix.type = job.matrix.type;
+        matrix.cols = job.matrix.cols;
         first = group.first - routed.first_choice;
         count = group.count;
     }
@@ -116,26 +146,30 @@ static __global__ void __launch_bounds__(THREADS, 2) tile_kernel(tile_job job)
     int in_row = first + min(slot, count - 1);
     if (routed.sorted)
         in_row = routed.sorted[routed.first_choice + in_row] / routed.used;
-    const auto row_data = [&](int row) {
-        return matrix.data + min(first_row + row, matrix.rows - 1) * matrix.stride;
-    };
-    const uint8_t *upper_row = row_data(slot), *lower_row = row_data(slot + STAGED_AT_ONCE);
+    const weight_row rows[] = {
+        row_of(matrix, min(first_row + slot, matrix.rows - 1)),
+        row_of(matrix, min(first_row + slot + STAGED_AT_ONCE, matrix.rows - 1))};
     Sums sums;
 
 #pragma unroll 1
     for (int step = 0; step < pieces; step += STEP_PIECES) {
         const int piece = min(step + place, pieces - 1);
-        const Format upper(upper_row, piece, matrix.cols), lower(lower_row, piece, matrix.cols);
+        const piece_reads<Format, 2> reads(matrix, rows, piece);
         const run_pair values = read_input<Format>(job.input, in_row, piece);
         __syncthreads();
         stage_input<Format>(inputs, slot, place, values);
-        stage_weights<Format>(weights, slot, place, upper.unpack());
-        stage_weights<Format>(weights, slot + STAGED_AT_ONCE, place, lower.unpack());
+        stage_weights<Format>(weights, slot, place, reads.unpack(0));
+        stage_weights<Format>(weights, slot + STAGED_AT_ONCE, place, reads.unpack(1));
+        if constexpr (Format::MIN_PER_RUN)
+            run_mins::shared().stage(slot, place, reads.unpack(0), reads.unpack(1), values);
         __syncthreads();
 
 #pragma unroll 1
-        for (int pair = 0; pair < min(STEP_PIECES, pieces - step); pair++)
+        for (int pair = 0; pair < min(STEP_PIECES, pieces - step); pair++) {
             sums.add(weights, inputs, pair, count);
+            if constexpr (Format::MIN_PER_RUN)
+                run_mins::shared().take_from(sums, pair);
+        }
     }
     float *out = blockIdx.z ? routed.next_out : job.out;
     write_sums(sums, out + (size_t)first * matrix.rows, matrix, count, job.result);

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tests.agreement.reference import Array, log_softmax
-from tests.models.gguf_form import MIX, TYPES
+from tests.models.gguf_form import CODED, CODED_TYPES, MIX, TYPES
 
 RECORDED = Path(__file__).with_name("recorded")
 LOGIT_STEP = 2**-11  # recorded logits are multiples of this, which costs a divergence of 1e-8
@@ -66,6 +66,8 @@ ROUNDED_CASES = list(
             Case("qwen35moe-2", MIX, "q8_0", "q8_0"),
             Case("qwen3", keys="q8_0"),
             Case("qwen3", values="q8_0"),
+            *(Case("llama3", storage) for storage in CODED_TYPES),
+            Case("qwen35moe-2", CODED),
         ]
     )
 )

@@ -1,6 +1,7 @@
 """Scales real models' configs down. Their keys and layout stay as they are published."""
 
 import json
+import re
 from pathlib import Path
 
 from tests.models.folder import Config, geometry_of, text_settings
@@ -83,6 +84,17 @@ def _scale(real: Config, tied: bool, **sizes: list[int]) -> Config:
     return config
 
 
+def _drop_absent_layers(config: Config) -> Config:
+    layers, settings = text_settings(config)["num_hidden_layers"], config["quantization_config"]
+    kept = re.compile(rf"lm_head|.*layers\.[0-{layers - 1}]\.").match
+    settings["quantized_layers"] = {
+        k: v for k, v in settings["quantized_layers"].items() if kept(k)
+    }
+    for group in settings["config_groups"].values():
+        group["targets"] = list(filter(kept, group["targets"]))
+    return config
+
+
 def scaled_configs(qwen_configs: Path, llama_config: Path) -> dict[str, Config]:
     """A hybrid's name ends in its value heads per key head. Widths of 256 can hold K-quants."""
     moe36, moe35, dense = (
@@ -91,11 +103,14 @@ def scaled_configs(qwen_configs: Path, llama_config: Path) -> dict[str, Config]:
     )
     text_only = dense["text_config"] | {"architectures": ["Qwen3_5ForCausalLM"]}
     llama = json.loads(llama_config.read_bytes())
+    nvfp4 = json.loads((qwen_configs / "nvidia-Qwen3.6-35B-A3B-NVFP4.config.json").read_bytes())
+    sizes = {
+        "layers": [5], "width": [256], "attention": [4, 2, 64], "deltanet": [4, 8, 32],
+        "experts": [8, 4, 256], "shared": [256], "mtp": [1],
+    }  # fmt: skip
     return {
-        "qwen35moe-2": _scale(
-            moe36, tied=False, layers=[5], width=[256], attention=[4, 2, 64], deltanet=[4, 8, 32],
-            experts=[8, 4, 256], shared=[256], mtp=[1],
-        ),
+        "qwen35moe-2": _scale(moe36, tied=False, **sizes),
+        "nvfp4": _drop_absent_layers(_scale(nvfp4, tied=False, **sizes)),
         "qwen35moe-3": _scale(
             moe35, tied=True, layers=[8], width=[96], attention=[2, 1, 256], deltanet=[2, 6, 32],
             experts=[12, 5, 32], shared=[64], mtp=[0],

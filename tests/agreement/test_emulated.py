@@ -35,7 +35,9 @@ def test_f32_agrees_with_transformers(workshop, case, foreign):
 
 
 @pytest.mark.parametrize(
-    "case", [Case("qwen35moe-2", MIX, "q8_0", "q8_0"), Case("qwen3", MIX)], ids=str
+    "case",
+    [Case("qwen35moe-2", MIX, "q8_0", "q8_0"), Case("qwen3", MIX), Case("llama3", "NVFP4")],
+    ids=str,
 )
 def test_mixed_types_are_within_twice_llama_cpps_error(workshop, case, foreign):
     options = foreign, CHUNKS, "--parallel=1", *cache_options(case)

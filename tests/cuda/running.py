@@ -3,12 +3,10 @@
 import re
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 from tests.emulator.harness import Emulator
-from tests.probe import BUILD
+from tests.probe import BUILD, ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 MOECTL = BUILD / "moectl"
 
 # The card for each target has tensor cores; the cases also run as on one that has none.

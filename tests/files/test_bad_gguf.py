@@ -10,9 +10,9 @@ from gguf import GGMLQuantizationType as Type
 
 from tests.files.samples import VOCAB, Stored, make_gguf, refusal, reports, sample
 from tests.models.gguf_form import gguf_weights
+from tests.models.noise import WEIGHT_TYPES
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 123\n" % (b"0" * 64)
-SUPPORTED = {"F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"}
 HUGE = 2**64 - 1
 
 
@@ -147,7 +147,7 @@ def test_truncated_anywhere(tmp_path):
         (".rope.dimension_count", 7, "RoPE turns 7 dimensions"),
         (".rope.dimension_count", 64, "an even number from 2 to 32"),
         (".rope.freq_base", 0.0, "freq_base is 0"),
-        (".rope.scaling.type", "yarn", 'rope.scaling.type is "yarn", which is not supported'),
+        (".rope.scaling.type", "longrope", 'type is "longrope", which is not supported'),
         (".rope.scaling.factor", 1e-30, "RoPE scaling gives a frequency"),
         (".final_logit_softcapping", 30.0, "final_logit_softcapping is 30, which is not supported"),
         (".expert_weights_scale", 2.5, "expert_weights_scale is 2.5"),
@@ -192,7 +192,7 @@ def test_a_llama_with_experts(tmp_path):
             "has the wrong shape: expected [64, 32, 3], found [32, 64, 3]",
         ),
         ("blk.1.attn_q.bias", np.zeros(256), "is not supported"),
-        ("blk.0.ffn_up_exps.scale", np.ones(3), "is not supported"),
+        ("blk.0.ffn_up_exps.scale", np.ones(2), "has the wrong shape: expected [3], found [2]"),
         ("blk.3.attn_norm.weight", np.ones(64), "is not supported"),
         ("output_norm.weight", np.full(64, np.nan), "holds a value that is not finite"),
         ("blk.0.ssm_a", np.ones(6), "gives a decay of 1"),
@@ -204,7 +204,7 @@ def test_tensors(tmp_path, name, value, cause):
 
 
 def test_every_other_ggml_type_is_refused_by_name(tmp_path):
-    kinds = [kind for kind in Type if kind.name not in SUPPORTED]
+    kinds = [kind for kind in Type if kind.name not in WEIGHT_TYPES]
     paths = [
         make_gguf(
             tmp_path / kind.name, "llama", tensors={"output.weight": Stored.zeros(1, 256, kind)}

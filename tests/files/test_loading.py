@@ -187,8 +187,8 @@ def test_version_2_wide_alignment_and_every_kind_of_value(tmp_path):
 
 def test_unused_parts_may_hold_unknown_types(tmp_path):
     spare = {
-        "blk.2.attn_output.weight": Stored.zeros(64, 128, Type.IQ4_NL),
-        "v.blk.0.attn_q.weight": Stored.zeros(4, 256, Type.Q3_K),
+        "blk.2.attn_output.weight": Stored.zeros(64, 128, Type.Q1_0),
+        "v.blk.0.attn_q.weight": Stored.zeros(4, 256, Type.TQ2_0),
     }
     assert_holds(bind(make_gguf(tmp_path / "m.gguf", tensors=spare))[1], "qwen35moe")
 
@@ -196,7 +196,7 @@ def test_unused_parts_may_hold_unknown_types(tmp_path):
     spare = {patches: np.zeros((2, 3, 2, 4, 4), np.float32)}
     spare["model.language_model.layers.1.self_attn.rotary_emb.inv_freq"] = np.ones(4, np.float32)
     folder = make_folder(tmp_path / "m", tensors=spare)
-    update_header(folder / "model.safetensors", {"mtp.fc.weight": {"dtype": "F8_E4M3"}})
+    update_header(folder / "model.safetensors", {"mtp.fc.weight": {"dtype": "F8_E5M2"}})
     assert_holds(bind(folder)[1], "qwen35moe", folder=True)
 
 
@@ -248,7 +248,9 @@ RECORDED_ROPE = json.loads(Path(__file__).with_name("rope.json").read_bytes())
 
 @pytest.mark.parametrize("case", RECORDED_ROPE, ids=lambda case: case["name"])
 def test_rope_frequencies_are_those_of_transformers(tmp_path, case):
-    _, bound = bind(make_folder(tmp_path / "m", case["arch"], case["config"]))
+    report, bound = bind(make_folder(tmp_path / "m", case["arch"], case["config"]))
+    assert report["turn_scale"] == pytest.approx(case["scale"], rel=1e-7)
+    assert report["shape"]["context"] == (8192 if "yarn" in case["name"] else 4096)
     expected = np.array([case["frequencies"]], np.float32)
     np.testing.assert_array_max_ulp(bound["frequencies"], expected, 2)
 
@@ -349,7 +351,7 @@ def test_over_100_000_tensors(tmp_path):
         ("Qwen3.5-27B", "expected [248320, 5120], found [301, 64]"),
         ("Qwen3.5-35B-A3B", "expected [248320, 2048], found [301, 64]"),
         ("Qwen3.6-35B-A3B", "expected [248320, 2048], found [301, 64]"),
-        ("nvidia-Qwen3.6-35B-A3B-NVFP4", "quantization_config is set (modelopt)"),
+        ("nvidia-Qwen3.6-35B-A3B-NVFP4", "expected [248320, 2048], found [301, 64]"),
     ],
 )
 def test_published_configs_are_understood_as_far_as_the_tensors(tmp_path, name, cause):

@@ -161,7 +161,12 @@ def test_tokenizer_template_stops_and_advice(tmp_path):
 
 @pytest.mark.parametrize("case", RECORDED_ROPE, ids=lambda case: case["name"])
 def test_rope_survives(tmp_path, case):
-    _, bound = bind(convert(make_folder(tmp_path / "m", case["arch"], case["config"])))
+    folder = make_folder(tmp_path / "m", case["arch"], case["config"])
+    if case["name"] == "yarn, untruncated":
+        assert "GGUF cannot hold" in moectl("convert", folder, tmp_path / "m.gguf").stderr
+        return
+    report, bound = bind(convert(folder))
+    assert report["turn_scale"] == pytest.approx(case["scale"], rel=2e-7)
     np.testing.assert_allclose(bound["frequencies"][0], case["frequencies"], rtol=5e-7)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from tests.probe import BUILD
+from scripts import code_books
+from tests.models.noise import WEIGHT_TYPES
+from tests.probe import BUILD, ROOT
 
 EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.uint8)
 
@@ -18,17 +20,21 @@ def through_probe(verb, kind, data, dtype):
     return np.frombuffer(result.stdout, dtype)
 
 
-@pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"])
+@pytest.mark.parametrize("name", WEIGHT_TYPES)
 def test_decoding(name):
     kind = Type[name]
     size = 2048 * gguf.GGML_QUANT_SIZES[kind][1]
     stored = (
         EVERY_HALF if "16" in name else np.random.default_rng(1).integers(0, 256, size, np.uint8)
     )
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = gguf.dequantize(stored, kind)
     assert np.isfinite(expected).mean() > 0.9
     np.testing.assert_array_equal(through_probe("decode", kind, stored, np.float32), expected)
+
+
+def test_code_books_are_those_of_the_script():
+    assert (ROOT / "kernels/code_books.h").read_text() == code_books.header()
 
 
 def hard_to_round(kind):

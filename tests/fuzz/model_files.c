@@ -60,6 +60,9 @@ static void check_matrix(const moe_model *model, const moe_matrix *matrix, int r
     const size_t row = moe_row_bytes(matrix->type, (size_t)cols);
     REQUIRE(matrix->stride >= row);
     check_inside(model, matrix->data, (size_t)(rows - 1) * matrix->stride + row);
+    REQUIRE(isfinite(matrix->scale) && (matrix->scales || matrix->type != MOE_E2M1));
+    if (matrix->scales)
+        check_inside(model, matrix->scales, moe_scale_bytes(matrix));
 }
 
 static void check_floats(const float *values, int count)

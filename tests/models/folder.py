@@ -1,6 +1,7 @@
 """A model as Hugging Face keeps it: a config, named tensors and a tokenizer in a folder."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,18 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
+from numpy.typing import NDArray
 
 from tests.models.geometry import Geometry
 from tests.models.noise import Floats
-from tests.models.vocabulary import CHATML, CONTROL_TOKENS, END_OF_TURN, TAGS, Vocabulary
+from tests.models.vocabulary import (
+    CHATML,
+    CONTROL_TOKENS,
+    END_OF_TURN,
+    IMAGE_TOKENS,
+    TAGS,
+    Vocabulary,
+)
 
 Config = dict[str, Any]
 Weights = dict[str, Floats]
@@ -27,6 +36,14 @@ _SPLIT_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A tensor as it is to lie in a safetensors file."""
+
+    dtype: str
+    data: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -72,14 +89,14 @@ def geometry_of(config: Config) -> Geometry:
     )
 
 
-def _write_safetensors(path: Path, weights: Weights, kind: Type) -> None:
-    blobs = {name: gguf.quantize(w.ravel(), kind).tobytes() for name, w in weights.items()}
+def _write_safetensors(path: Path, tensors: Mapping[str, Raw | Floats], kind: Type) -> None:
     header: Config = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, blob in blobs.items():
-        start, end = end, end + len(blob)
-        shape = weights[name].shape
-        header[name] = {"dtype": kind.name, "shape": shape, "data_offsets": [start, end]}
+    blobs, end = {}, 0
+    for name, w in tensors.items():
+        dtype, shape = (w.dtype, w.data.shape) if isinstance(w, Raw) else (kind.name, w.shape)
+        blobs[name] = (w.data if isinstance(w, Raw) else gguf.quantize(w.ravel(), kind)).tobytes()
+        start, end = end, end + len(blobs[name])
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     table = json.dumps(header).encode()
     table += b" " * (-len(table) % 8)
     path.write_bytes(b"".join([len(table).to_bytes(8, "little"), table, *blobs.values()]))
@@ -100,7 +117,7 @@ def tokenizer_file(vocabulary: Vocabulary) -> Config:
     byte_level = dict.fromkeys(("add_prefix_space", "trim_offsets", "use_regex"), False)
     split = {"pattern": {"Regex": _SPLIT_PATTERN}, "behavior": "Isolated", "invert": False}
     matching = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    added = CONTROL_TOKENS + TAGS
+    added = [token for token in vocabulary.tokens if token in CONTROL_TOKENS + TAGS + IMAGE_TOKENS]
     return {
         "version": "1.0",
         "added_tokens": [
@@ -121,8 +138,15 @@ def tokenizer_file(vocabulary: Vocabulary) -> Config:
     }
 
 
-def write_folder(path: Path, model: Model, kind: Type = Type.F32, shards: int = 1) -> Path:
+def write_folder(
+    path: Path,
+    model: Model,
+    kind: Type = Type.F32,
+    shards: int = 1,
+    tensors: Mapping[str, Raw | Floats] | None = None,
+) -> Path:
     """Shards are dealt like cards, so a layer's tensors lie in several of them."""
+    tensors = tensors or model.weights
     path.mkdir(parents=True)
     documents = {
         "config.json": model.config,
@@ -130,13 +154,13 @@ def write_folder(path: Path, model: Model, kind: Type = Type.F32, shards: int = 
         "tokenizer_config.json": {"eos_token": END_OF_TURN, "chat_template": CHATML},
     }
     files = [f"model-{i + 1:05}-of-{shards:05}.safetensors" for i in range(shards)]
-    homes = {name: files[i % shards] for i, name in enumerate(model.weights)}
+    homes = {name: files[i % shards] for i, name in enumerate(tensors)}
     if shards == 1:
-        _write_safetensors(path / "model.safetensors", model.weights, kind)
+        _write_safetensors(path / "model.safetensors", tensors, kind)
     else:
         documents["model.safetensors.index.json"] = {"metadata": {}, "weight_map": homes}
         for file in files:
-            share = {name: w for name, w in model.weights.items() if homes[name] == file}
+            share = {name: w for name, w in tensors.items() if homes[name] == file}
             _write_safetensors(path / file, share, kind)
     for name, document in documents.items():
         (path / name).write_text(json.dumps(document), "utf-8")

@@ -13,7 +13,14 @@ from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
 from tests.models.geometry import Dims, Geometry, gguf_settings
-from tests.models.vocabulary import CONTROL_TOKENS, END_OF_TEXT, END_OF_TURN, TAGS, Vocabulary
+from tests.models.vocabulary import (
+    CONTROL_TOKENS,
+    END_OF_TEXT,
+    END_OF_TURN,
+    IMAGE_TOKENS,
+    TAGS,
+    Vocabulary,
+)
 
 ALIGNMENT = gguf.GGUF_DEFAULT_ALIGNMENT
 
@@ -42,7 +49,7 @@ def _add_settings(writer: gguf.GGUFWriter, geometry: Geometry) -> None:
 
 
 def _token_type(token: str) -> int:
-    if token in CONTROL_TOKENS:
+    if token in CONTROL_TOKENS + IMAGE_TOKENS:
         return int(gguf.TokenType.CONTROL)
     return int(gguf.TokenType.USER_DEFINED if token in TAGS else gguf.TokenType.NORMAL)
 

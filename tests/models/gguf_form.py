@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tests.models.folder import Config, Model, Weights
 from tests.models.geometry import Geometry, gguf_shapes, role
 from tests.models.gguf_file import Tensor
-from tests.models.noise import Floats, Noise
+from tests.models.noise import QUANTIZED_TYPES, Floats, Noise
 
 TYPES = ("F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
 MIX = "mix"  # each matrix takes the next of TYPES
+CODED_TYPES = tuple(name for name in QUANTIZED_TYPES if name not in TYPES)
+CODED = "coded"  # likewise, of CODED_TYPES
 
 _ALWAYS_F32 = ("ffn_gate_inp", "ssm_conv1d")
 
@@ -138,18 +140,18 @@ def _encode(name: str, tensor: Floats, kind: Type) -> Tensor:
     columns = tensor.shape[-1]
     if columns % gguf.GGML_QUANT_SIZES[kind][0]:
         kind = Type.Q8_0
-    if not kind.name.endswith("_K"):
+    if not kind.name.endswith("_K") and not kind.name.startswith(("IQ", "NV")):
         return Tensor(name, tensor.shape, kind, [gguf.quantize(tensor, kind)])
-    # The gguf package reads K-quants but cannot write them, so these are fresh random weights.
+    # The gguf package reads these but cannot write them, so they are fresh random weights.
     deviation = float(f"{tensor.std(dtype=np.float64):.2g}")
     rows = Noise(0, name).rows(kind, tensor.size // columns, columns, deviation)
     return Tensor(name, tensor.shape, kind, [rows])
 
 
 def encode_weights(weights: Weights, storage: str) -> list[Tensor]:
-    """Stores the matrices as F32, one of TYPES, or MIX. Rows too short for a type take Q8_0."""
+    """Stores the matrices in one type, MIX or CODED. Rows too short for a type take Q8_0."""
     matrices = [n for n, w in weights.items() if w.ndim > 1 and role(n) not in _ALWAYS_F32]
-    cycle = TYPES if storage == MIX else (storage,)
+    cycle = {MIX: TYPES, CODED: CODED_TYPES}.get(storage, (storage,))
     kinds = {name: Type[cycle[i % len(cycle)]] for i, name in enumerate(matrices)}
     return [_encode(name, w, kinds.get(name, Type.F32)) for name, w in weights.items()]
 

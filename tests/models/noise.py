@@ -20,6 +20,22 @@ Bytes = NDArray[np.uint8]
 BYTE_DEVIATION = 73.9  # of a uniform signed byte
 SIX_BIT_RMS = 36.5  # of a uniform number from 0 to 63
 
+QUANTIZED_TYPES = (
+    "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ1_S", "IQ1_M",
+    "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4",
+)  # fmt: skip
+WEIGHT_TYPES = ("F32", "F16", "BF16", *QUANTIZED_TYPES)
+
+# Where a block's scale lies, the deviation of random blocks of scale 1, and the multiple of the
+# scale that follows it and centres them.
+_UNIT_BLOCKS: dict[str, tuple[int, float, float]] = {
+    "Q4_0": (0, 4.6, 0), "Q4_1": (0, 4.6, -7.5), "Q5_0": (0, 9.2, 0), "Q5_1": (0, 9.2, -15.5),
+    "Q2_K": (80, 13.9, 1.5), "Q3_K": (108, 43.4, 0), "IQ1_S": (0, 7.2, 0), "IQ2_XXS": (0, 53, 0),
+    "IQ2_XS": (0, 56, 0), "IQ2_S": (0, 56, 0), "IQ3_XXS": (0, 142, 0), "IQ3_S": (0, 140, 0),
+    "IQ4_NL": (0, 67, 0), "IQ4_XS": (0, 1245, 0),
+}  # fmt: skip
+FP4_DEVIATION = 2.9
+
 
 def _halves(*values: float) -> Bytes:
     return np.array(values, "<f2").view(np.uint8)
@@ -70,5 +86,18 @@ def _set_scales(blocks: Bytes, kind: Type, deviation: float) -> None:
         words[:, 0] = _halves(step, step * (levels - 1) / 2).view("<u4")
         words[:, 2] = words[:, 1]
         words[:, 3] = (words[:, 3] & 0x0F0F0F0F) * 0x11
+    elif kind == Type.MXFP4:
+        blocks[:, 0] = 127 + round(math.log2(deviation / FP4_DEVIATION))
+    elif kind == Type.NVFP4:
+        code = gguf.quants.NVFP4.fp32_to_ue4m3(np.array([deviation / FP4_DEVIATION]))
+        blocks[:, :4] = (blocks[:, :4] & 1) + np.maximum(code, 1)
+    elif kind == Type.IQ1_M:
+        bits = int(_halves(deviation / _UNIT_BLOCKS["IQ1_S"][1]).view("<u2")[0])
+        for i in range(4):
+            blocks[:, 49 + 2 * i] = blocks[:, 49 + 2 * i] & 15 | (bits >> 4 * i & 15) << 4
+    elif kind.name in _UNIT_BLOCKS:
+        at, unit, second = _UNIT_BLOCKS[kind.name]
+        scales = _halves(deviation / unit, deviation / unit * second)[: 4 if second else 2]
+        blocks[:, at : at + len(scales)] = scales
     else:
         raise ValueError(f"no random blocks of type {kind.name}")

@@ -64,7 +64,6 @@ SHAPES = {
 }  # fmt: skip
 
 FLOAT_SHAPES = ("tiny", "narrow")
-WEIGHT_TYPES = ("Q4_K", "Q5_K", "Q6_K", "Q8_0")
 PIECE_VALUES = 1 << 22
 SCRIPTED_LOGIT = 40.0
 

@@ -10,6 +10,7 @@ from string import ascii_lowercase
 
 END_OF_TEXT, END_OF_TURN = "<|endoftext|>", "<|im_end|>"
 CONTROL_TOKENS = (END_OF_TEXT, "<|im_start|>", END_OF_TURN)
+IMAGE_TOKENS = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>")  # only as `extra`
 TAGS = tuple(
     f"<{slash}{name}>" for name in ("think", "tool_call", "tool_response") for slash in ("", "/")
 )

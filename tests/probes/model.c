@@ -50,7 +50,9 @@ static void list_matrix(listing *out, const char *name, const moe_matrix *matrix
     const size_t cols = (size_t)matrix->cols;
     float *row = malloc(cols * sizeof(float));
     for (size_t i = 0; i < (size_t)matrix->rows; i++) {
-        moe_decode_row(matrix->type, row, matrix->data + i * matrix->stride, cols);
+        moe_decode_matrix_row(row, matrix, i);
+        for (size_t col = 0; col < cols; col++)
+            row[col] *= matrix->scale;
         fwrite(row, sizeof(float), cols, out->dump);
     }
     free(row);
@@ -58,8 +60,9 @@ static void list_matrix(listing *out, const char *name, const moe_matrix *matrix
 
 static void list_floats(listing *out, const char *name, const float *values, int rows, int cols)
 {
-    const moe_matrix view = {MOE_F32, rows, cols, (const uint8_t *)values,
-                             .stride = (size_t)cols * sizeof(float)};
+    const moe_matrix view = {
+        MOE_F32,   rows, cols, (const uint8_t *)values, .stride = (size_t)cols * sizeof(float),
+        .scale = 1};
     list_matrix(out, name, &view);
 }
 
@@ -151,12 +154,12 @@ static json_t *describe(const moe_checkpoint *checkpoint, const moe_weights *wei
     int files;
     moe_checkpoint_mappings(checkpoint, &files);
     /* json_real(NAN) is NULL, which "o?" writes as null. */
-    return json_pack("{so so so si s[o?o?o?o?o?]}", "shape", describe_shape(weights), "vocab",
-                     describe_vocab(moe_checkpoint_vocab(checkpoint)), "template",
-                     any_text(template.data, template.size), "files", files, "advice",
-                     json_real(advice.temperature), json_real(advice.top_k),
-                     json_real(advice.top_p), json_real(advice.min_p),
-                     json_real(advice.repetition_penalty));
+    return json_pack(
+        "{sf so so so si s[o?o?o?o?o?]}", "turn_scale", (double)weights->turn_scale, "shape",
+        describe_shape(weights), "vocab", describe_vocab(moe_checkpoint_vocab(checkpoint)),
+        "template", any_text(template.data, template.size), "files", files, "advice",
+        json_real(advice.temperature), json_real(advice.top_k), json_real(advice.top_p),
+        json_real(advice.min_p), json_real(advice.repetition_penalty));
 }
 
 static json_t *examine(const char *path, FILE *dump)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/check/seeded.h"
 #include "kernels/blocks.h"
 
 static uint64_t state;
@@ -86,9 +87,39 @@ void data_release(void)
     }
 }
 
+/* Now and then a coded block has large integers of one sign, which give the largest sums. */
+static void fill_with_largest(moe_type type, uint8_t *block)
+{
+    static const struct {
+        int first, count, byte;
+    } spans[MOE_WEIGHT_TYPES][3] = {
+        [MOE_Q5_0] = {{2, 20, 0xff}},
+        [MOE_Q5_1] = {{4, 20, 0xff}},
+        [MOE_IQ4_NL] = {{2, 16, 0}},
+        [MOE_IQ4_XS] = {{8, 128, 0}},
+        [MOE_MXFP4] = {{1, 16, 0x77}},
+        [MOE_E2M1] = {{0, 16, 0x77}},
+        [MOE_IQ2_S] = {{2, 32, 0xff}, {34, 32, 0}, {66, 8, 0xff}},
+        [MOE_IQ3_S] = {{2, 72, 0xff}, {74, 32, 0}},
+        [MOE_IQ3_XXS] = {{2, 64, 0xff}, {66, 32, 0}},
+    };
+    const bool now = data_int(0, 7) == 0;
+    for (int i = 0; now && i < 3; i++)
+        memset(block + spans[type][i].first, spans[type][i].byte, spans[type][i].count);
+}
+
 static void fill_block(moe_type type, uint8_t *block)
 {
     const int size = moe_types[type].block_bytes;
+    if (type == MOE_E4M3) {
+        *block = (uint8_t)next_bits();
+        return;
+    }
+    if (moe_is_coded(type)) {
+        moe_seeded_row(&(moe_seed){next_bits()}, type, block, moe_types[type].block_values, 0.1f);
+        fill_with_largest(type, block);
+        return;
+    }
     if (moe_types[type].block_values == 1) {
         const float value = data_float(-0.2f, 0.2f);
         moe_encode_row(type, block, &value, 1);
@@ -116,8 +147,15 @@ moe_matrix data_matrix(moe_type type, int rows, int cols, int ragged)
     for (int row = 0; row < rows; row++)
         for (size_t at = 0; at < row_bytes; at += moe_types[type].block_bytes)
             fill_block(type, data + row * stride + at);
-    return (moe_matrix){
-        .type = type, .rows = rows, .cols = cols, .data = data, .stride = stride, .scale = 1};
+
+    moe_matrix matrix = {type, rows, cols, data, stride, .scale = 1};
+    moe_shape_plane(&matrix, ragged ? (int)(made % MOE_PLANE_VARIETIES) : 0);
+    if (matrix.scale_stride) {
+        uint8_t *plane = bytes_before_a_fault(moe_scale_bytes(&matrix));
+        moe_seeded_plane(&(moe_seed){next_bits()}, &matrix, plane, 0.1f);
+        matrix.scales = plane;
+    }
+    return matrix;
 }
 
 float data_error(const float *found, const float *expected, size_t count)

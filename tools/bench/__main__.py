@@ -12,7 +12,8 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.models.standin import SHAPES, WEIGHT_TYPES
+from tests.models.noise import QUANTIZED_TYPES
+from tests.models.standin import SHAPES
 from tools.bench.agents import agents_suite
 from tools.bench.context import context_suite
 from tools.bench.edit import edit_suite
@@ -61,7 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", type=Path, help="a real one, for the edit row")
     add("--mtp", action="store_true", help="give the stand-in an MTP block")
     add("--shape", choices=SHAPES, help="of the stand-in, in place of each row's own")
-    add("--weights", choices=WEIGHT_TYPES, help="one type in place of the usual 4-bit mix")
+    add("--weights", choices=QUANTIZED_TYPES, help="one type in place of the usual 4-bit mix")
     add("--layers", type=_positive, help="otherwise at most 8; the 35B's 40 take 22 GB")
     add("--rows", type=_rows, default="decode,prefill,streams", help=f"of {', '.join(SUITES)}")
     add("--rounds", type=_positive, default=3, help="the table gives their median and range")

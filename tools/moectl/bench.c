@@ -299,7 +299,10 @@ static bool bench_stand_ins(session *s)
     /* Experts enough that no cache holds them, and little else. */
     recipe.shape.layers = 3;
     recipe.shape.vocab = MOE_PAGE_TOKENS;
-    for (moe_type type = MOE_Q4_K; type <= MOE_Q6_K; type++) {
+    static const moe_type types[] = {MOE_Q4_K,  MOE_Q5_K,  MOE_Q6_K, MOE_IQ4_XS,
+                                     MOE_IQ3_S, MOE_NVFP4, MOE_E2M1};
+    for (size_t i = 0; i < sizeof(types) / sizeof(*types); i++) {
+        const moe_type type = types[i];
         char label[32];
         snprintf(label, sizeof(label), "%s experts", moe_types[type].name);
         recipe.expert_up = recipe.expert_down = type;

@@ -76,6 +76,10 @@ static int open_folder(conversion *job)
     job->weights = moe_weights_bind(job->checkpoint, &job->err);
     if (!job->weights || moe_geometry_read(&job->geometry, job->checkpoint, &job->err))
         return -1;
+    if (job->geometry.rope.ragged_ramp)
+        return moe_fail(&job->err, MOE_E_INVALID,
+                        "%s: GGUF cannot hold YaRN's \"truncate\": false; serve the folder itself",
+                        job->folder);
     bind_mtp(job);
     return recipes_make(&job->tensors, job->with_mtp ? job->with_mtp : job->weights, &job->geometry,
                         job->type, &job->err);

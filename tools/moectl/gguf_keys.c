@@ -94,6 +94,21 @@ static void put_texts(writer *keys, const char *name, const moe_str *texts, int 
         gguf_put_string(keys->out, texts[i].data, texts[i].size);
 }
 
+static void put_scaling(writer *keys, const moe_rope *rope)
+{
+    if (rope->scaling != MOE_ROPE_LINEAR && rope->scaling != MOE_ROPE_YARN)
+        return;
+    put_text(keys, "rope.scaling.type", rope->scaling == MOE_ROPE_YARN ? "yarn" : "linear");
+    put_real(keys, "rope.scaling.factor", (float)rope->factor);
+    if (rope->scaling != MOE_ROPE_YARN)
+        return;
+    put_count(keys, "rope.scaling.original_context_length", (int)rope->original_context);
+    put_real(keys, "rope.scaling.yarn_beta_fast", (float)rope->high_factor);
+    put_real(keys, "rope.scaling.yarn_beta_slow", (float)rope->low_factor);
+    put_real(keys, "rope.scaling.attn_factor",
+             (float)(rope->turn_scale / moe_yarn_scale(rope->factor, 1)));
+}
+
 static void put_attention(writer *keys, const moe_geometry *geometry)
 {
     const moe_shape *shape = &geometry->shape;
@@ -104,10 +119,7 @@ static void put_attention(writer *keys, const moe_geometry *geometry)
     put_real(keys, "attention.layer_norm_rms_epsilon", shape->eps);
     put_count(keys, "rope.dimension_count", shape->rotary);
     put_real(keys, "rope.freq_base", (float)geometry->rope.base);
-    if (geometry->rope.scaling == MOE_ROPE_LINEAR) {
-        put_text(keys, "rope.scaling.type", "linear");
-        put_real(keys, "rope.scaling.factor", (float)geometry->rope.factor);
-    }
+    put_scaling(keys, &geometry->rope);
 }
 
 /* An interval where the layers follow one, since every reader knows that key. */

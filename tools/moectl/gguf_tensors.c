@@ -26,7 +26,7 @@ static recipe *add_matrix(maker *make, moe_role role, moe_matrix source, moe_typ
 static moe_matrix view_floats(const float *values, int rows, int cols)
 {
     return (moe_matrix){
-        .type = MOE_F32, .rows = rows, .cols = cols, .data = (const uint8_t *)values};
+        .type = MOE_F32, .rows = rows, .cols = cols, .data = (const uint8_t *)values, .scale = 1};
 }
 
 static recipe *add_vector(maker *make, moe_role role, const float *values, int count)
@@ -186,8 +186,10 @@ void recipe_read_row(const recipe *tensor, size_t row, float *out, float *scratc
         return;
     }
     const bool reordered = tensor->column_order.unit;
-    moe_decode_row(source->type, reordered ? scratch : out, source->data + from * source->stride,
-                   cols);
+    float *read = reordered ? scratch : out;
+    moe_decode_matrix_row(read, source, from);
+    for (size_t col = 0; source->scale != 1 && col < cols; col++)
+        read[col] *= source->scale;
     for (size_t col = 0; reordered && col < cols; col++)
         out[col] = scratch[source_index(&tensor->column_order, (int)col)];
 }

@@ -4,19 +4,9 @@
 /* From so many choices of the average expert, a step is long enough for a deeper ring. */
 #define DEEP_CHOICES 96
 
-static size_t data_bytes(const moe_matrix *matrix)
-{
-    return matrix->rows * matrix->stride;
-}
-
-static size_t scale_bytes(const moe_matrix *matrix)
-{
-    return matrix->scales ? matrix->rows * matrix->scale_stride : 0;
-}
-
 static size_t matrix_bytes(const moe_matrix *matrix)
 {
-    return moe_grains(data_bytes(matrix)) + moe_grains(scale_bytes(matrix));
+    return moe_grains(moe_data_bytes(matrix)) + moe_grains(moe_scale_bytes(matrix));
 }
 
 size_t moe_expert_bytes(const moe_mlp *expert)
@@ -32,7 +22,8 @@ moe_mlp moe_expert_at(const moe_mlp *expert, const uint8_t *memory)
         moe_matrix *matrix = matrices[i];
         const size_t bytes = matrix_bytes(matrix);
         matrix->data = memory;
-        matrix->scales = memory && matrix->scales ? memory + moe_grains(data_bytes(matrix)) : NULL;
+        matrix->scales =
+            memory && matrix->scales ? memory + moe_grains(moe_data_bytes(matrix)) : NULL;
         memory = memory ? memory + bytes : NULL;
     }
     return moved;
@@ -44,10 +35,10 @@ int moe_expert_pieces(const moe_mlp *expert, uint8_t *memory, moe_piece *pieces)
     int count = 0;
     for (int i = 0; i < 3; memory += matrix_bytes(matrices[i++])) {
         const moe_matrix *matrix = matrices[i];
-        pieces[count++] = (moe_piece){memory, matrix->data, data_bytes(matrix)};
+        pieces[count++] = (moe_piece){memory, matrix->data, moe_data_bytes(matrix)};
         if (matrix->scales)
-            pieces[count++] = (moe_piece){memory + moe_grains(data_bytes(matrix)), matrix->scales,
-                                          scale_bytes(matrix)};
+            pieces[count++] = (moe_piece){memory + moe_grains(moe_data_bytes(matrix)),
+                                          matrix->scales, moe_scale_bytes(matrix)};
     }
     return count;
 }

@@ -2,8 +2,9 @@
 #include "kernels/cpu/avx2/unpack.h"
 #include "kernels/cpu/avx2/vec.h"
 
-/* Eight scales; or sixteen steps, each twice in a word, and then a chunk's scale and offset. */
-#define SCALE_WORDS 24
+/* Sixteen steps, each twice in a word, and then a chunk's scale and offset. */
+#define STEPPED_WORDS 24
+#define EACH_CODED_KIND(X) X(KIND_WHOLE) X(KIND_WHOLE_SMALL) X(KIND_FINE) X(KIND_FINE_SMALL)
 #define CHUNK_SCALE (VALUE_WORDS + 16)
 #define TILE_TOKENS 6
 #define SIGNED_TOKENS 4
@@ -30,6 +31,15 @@ ALWAYS_INLINE void unpack_scales(moe_type type, float *words, const uint8_t *dat
         vec_store(words + 8 * half, (vec)_mm256_cvtepi8_epi16(twice));
     }
     vec_store(words + 16, _mm256_blend_ps(scales.scale, scales.offset, 2));
+}
+
+ALWAYS_INLINE weight_kind coded_kind(moe_coding coding, int *lift)
+{
+    const int range = coding.most - coding.least;
+    *lift = range > 127 ? 0 : -coding.least;
+    if (range > 127)
+        return KIND_SIGNED;
+    return (coding.part == 32 ? KIND_WHOLE : KIND_FINE) + (range <= 31);
 }
 
 ALWAYS_INLINE void arrange_values(tile_chunk *chunk)
@@ -65,33 +75,104 @@ ALWAYS_INLINE void add_signed_group(int tokens, vec *totals, const float *words,
                         vec_load(scales + j * LANES), totals[t * PANEL_VECS + j]);
 }
 
-/*
- * Sixteen values, whose weights stay in registers while the tokens pass. Products are summed in 16
- * bits for as long as their range allows, and the step widens them.
- */
-ALWAYS_INLINE void add_half_group(weight_kind kind, int tokens, ivec (*sums)[2], const float *words,
-                                  const moe_input_chunk *const *in, int half)
+/* The weights of sixteen values, which stay in registers while the tokens pass. */
+ALWAYS_INLINE void load_half_group(__m256i (*weights)[2], const float *words, int half)
 {
-    const int span = kind == KIND_HALVES ? 2 : 4;
-    const float *step = words + (VALUE_WORDS + (kind == KIND_HALVES ? half : half / 2)) * MOE_PANEL;
-    const __m256i steps[2] = {load32(step), load32(step + LANES)};
-    __m256i weights[4][2];
     unrolled_for (int i = 0; i < 4; i++)
         unrolled_for (int j = 0; j < 2; j++)
             weights[i][j] = load32(words + (4 * half + i) * MOE_PANEL + j * LANES);
+}
 
-    unrolled_for (int t = 0; t < tokens; t++) {
-        __m256i pairs[2];
-        unrolled_for (int i = 0; i < 4; i++) {
-            const __m256i inputs = _mm256_set1_epi32(input_word(in[t], 4 * half + i));
-            unrolled_for (int j = 0; j < 2; j++) {
-                const __m256i products = _mm256_maddubs_epi16(weights[i][j], inputs);
-                pairs[j] = i % span ? _mm256_add_epi16(pairs[j], products) : products;
-                if (i % span == span - 1)
-                    sums[t][j] += (ivec)_mm256_madd_epi16(pairs[j], steps[j]);
-            }
+/* Products are summed in 16 bits, `span` at a time, and the step widens them. */
+ALWAYS_INLINE void add_products(ivec *sums, __m256i (*weights)[2], const __m256i *steps, int span,
+                                const moe_input_chunk *in, int half)
+{
+    __m256i pairs[2];
+    unrolled_for (int i = 0; i < 4; i++) {
+        const __m256i inputs = _mm256_set1_epi32(input_word(in, 4 * half + i));
+        unrolled_for (int j = 0; j < 2; j++) {
+            const __m256i products = _mm256_maddubs_epi16(weights[i][j], inputs);
+            pairs[j] = i % span ? _mm256_add_epi16(pairs[j], products) : products;
+            if (i % span == span - 1)
+                sums[j] += (ivec)_mm256_madd_epi16(pairs[j], steps[j]);
         }
+    }
+}
+
+ALWAYS_INLINE void add_half_group(weight_kind kind, int tokens, ivec (*sums)[2], const float *words,
+                                  const moe_input_chunk *const *in, int half)
+{
+    const float *step = words + (VALUE_WORDS + (kind == KIND_HALVES ? half : half / 2)) * MOE_PANEL;
+    const __m256i steps[2] = {load32(step), load32(step + LANES)};
+    __m256i weights[4][2];
+    load_half_group(weights, words, half);
+    unrolled_for (int t = 0; t < tokens; t++) {
+        add_products(sums[t], weights, steps, kind == KIND_HALVES ? 2 : 4, in[t], half);
         __asm__ volatile("" : "+m"(sums[t]));
+    }
+}
+
+ALWAYS_INLINE void add_coded_part(weight_kind kind, int tokens, vec *totals, const float *words,
+                                  const moe_input_chunk *const *in, int part)
+{
+    const int halves = 16 / parts_of(kind);
+    const int span = kind == KIND_WHOLE_SMALL || kind == KIND_FINE_SMALL ? 4 : 1;
+    const __m256i ones[2] = {_mm256_set1_epi16(1), _mm256_set1_epi16(1)};
+    const float *scales = words + (VALUE_WORDS + part) * MOE_PANEL;
+    ivec earlier[TILE_TOKENS][2];
+    unrolled_for (int i = 0; i < halves; i++) {
+        __m256i weights[4][2];
+        load_half_group(weights, words, part * halves + i);
+        unrolled_for (int t = 0; t < tokens; t++) {
+            ivec sums[2] = {i ? earlier[t][0] : ivec_of(0), i ? earlier[t][1] : ivec_of(0)};
+            add_products(sums, weights, ones, span, in[t], part * halves + i);
+            if (i + 1 < halves) {
+                earlier[t][0] = sums[0];
+                earlier[t][1] = sums[1];
+                __asm__ volatile("" : "+m"(earlier[t]));
+                continue;
+            }
+            const vec scale = vec_of(in[t]->scale[part * halves / 2]);
+            unrolled_for (int j = 0; j < 2; j++)
+                totals[t * PANEL_VECS + j] =
+                    vec_fma(_mm256_cvtepi32_ps((__m256i)sums[j]) * scale,
+                            vec_load(scales + j * LANES), totals[t * PANEL_VECS + j]);
+            forget_memory();
+        }
+    }
+}
+
+ALWAYS_INLINE void take_coded_offsets(weight_kind kind, int tokens, vec *totals, const float *words,
+                                      const moe_input_chunk *const *in)
+{
+    vec held[TILE_TOKENS][2];
+    unrolled_for (int t = 0; t < tokens; t++)
+        unrolled_for (int j = 0; j < 2; j++)
+            held[t][j] = totals[t * PANEL_VECS + j];
+    for (int part = 0; part < parts_of(kind); part++) {
+        const float *word = words + (VALUE_WORDS + parts_of(kind) + part) * MOE_PANEL;
+        const vec offsets[2] = {vec_load(word), vec_load(word + LANES)};
+        unrolled_for (int t = 0; t < tokens; t++)
+            unrolled_for (int j = 0; j < 2; j++)
+                held[t][j] = vec_fnma(offsets[j], vec_of(sums_for(kind, in[t])[part]), held[t][j]);
+    }
+    unrolled_for (int t = 0; t < tokens; t++)
+        unrolled_for (int j = 0; j < 2; j++)
+            totals[t * PANEL_VECS + j] = held[t][j];
+}
+
+ALWAYS_INLINE void add_coded_chunk(weight_kind kind, int tokens, vec *totals,
+                                   const tile_chunk *chunk, const moe_input_chunk *const *in,
+                                   int groups, ahead *cursor)
+{
+    const int each = parts_of(kind) / 8;
+    separate_for (base, MOE_PANEL, 2 * LANES) {
+        for (int part = 0; part < groups * each; part++) {
+            if (part % (2 * each) == 0)
+                ahead_step(cursor);
+            add_coded_part(kind, tokens, totals + base / LANES, chunk->words[0] + base, in, part);
+        }
+        take_coded_offsets(kind, tokens, totals + base / LANES, chunk->words[0] + base, in);
     }
 }
 
@@ -138,6 +219,10 @@ ALWAYS_INLINE void add_chunk(weight_kind kind, int tokens, vec *totals, const ti
             unrolled_for (int base = 0; base < MOE_PANEL; base += 2 * LANES)
                 add_signed_group(tokens, totals + base / LANES, chunk->words[0] + base, in, group);
         }
+        return;
+    }
+    if (kind >= KIND_WHOLE) {
+        add_coded_chunk(kind, tokens, totals, chunk, in, groups, cursor);
         return;
     }
     separate_for (base, MOE_PANEL, 2 * LANES) {

@@ -7,6 +7,13 @@
 #define IDLE_PRODUCTS (4 * LANES)
 #include "kernels/cpu/vector/parts_tmpl.h"
 
+ALWAYS_INLINE weight_kind coded_kind(moe_coding coding, int *lift)
+{
+    const bool is_signed = coding.part == 32 && !coding.has_mins;
+    *lift = is_signed ? 128 : -coding.least;
+    return is_signed ? KIND_SIGNED : coding.part == 32 ? KIND_WHOLE : KIND_FINE;
+}
+
 ALWAYS_INLINE void arrange_values(tile_chunk *chunk)
 {
     (void)chunk;
@@ -18,7 +25,7 @@ ALWAYS_INLINE void sum_part(weight_kind kind, int tokens, ivec (*sums)[TILE_VECS
     const int count = words_in_part(kind);
     unrolled_for (int t = 0; t < tokens; t++)
         sums[t][0] = sums[t][1] =
-            ivec_of(kind == KIND_OFFSET ? MOE_FLOAT_ORIGIN : in[t]->start[part]);
+            ivec_of(has_offsets(kind) ? MOE_FLOAT_ORIGIN : in[t]->start[part]);
 
     unrolled_for (int i = 0; i < count; i++) {
         const float *word = words + i * MOE_PANEL;

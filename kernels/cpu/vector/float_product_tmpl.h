@@ -1,13 +1,52 @@
-/* Products with F32, F16 and BF16 weights, for any vector width. */
+/* Products with weights that are floats, for any vector width. */
 #include "kernels/cpu/vector/ahead.h"
 #include "kernels/cpu/vector/math.h"
 #include "kernels/cpu/vector/quads.h"
+#include "kernels/kv_formats.h"
+#include "kernels/portable.h"
 
 #define SLICE 128 /* columns widened at a time: a tile of 16 KB */
 
 ALWAYS_INLINE size_t value_bytes(moe_type type)
 {
-    return type == MOE_F32 ? 4 : 2;
+    return type == MOE_F32 ? 4 : type == MOE_E4M3 ? 1 : 2;
+}
+
+/* That share a scale. Only E4M3 has any. */
+ALWAYS_INLINE int scaled_columns(moe_type type, const moe_panel *panel)
+{
+    const bool varies = type == MOE_E4M3 && panel->matrix->scales;
+    return 1 << (varies ? panel->matrix->scale_col_bits : MOE_WHOLE_ROW_BITS);
+}
+
+ALWAYS_INLINE float scale_at(moe_type type, const moe_panel *panel, int row, int col)
+{
+    const moe_matrix *matrix = panel->matrix;
+    if (type != MOE_E4M3 || !matrix->scales)
+        return 1;
+    const uint8_t *scales = moe_scales_of_row(matrix, panel->first + row);
+    const int index = col >> matrix->scale_col_bits;
+    if (matrix->scale_type == MOE_F32)
+        return moe_float_from_bits(moe_read32(scales + 4 * index));
+    const uint32_t bits = moe_read16(scales + 2 * index);
+    return matrix->scale_type == MOE_BF16 ? moe_float_from_bits(bits << 16) : moe_half_value(bits);
+}
+
+ALWAYS_INLINE vec load_weights(moe_type type, const uint8_t *row, int index, vec scale)
+{
+    return type == MOE_E4M3 ? vec_load_e4m3(row + index) * scale : vec_load_typed(type, row, index);
+}
+
+ALWAYS_INLINE vec loading_scale(moe_type type, const moe_panel *panel, int row, int col)
+{
+    return vec_of(scale_at(type, panel, row, col) * MOE_E4M3_OVER_HALF);
+}
+
+static float weight_at(moe_type type, const moe_panel *panel, int row, int col)
+{
+    float weight;
+    moe_decode_row(type, &weight, panel->data + row * panel->stride + col * value_bytes(type), 1);
+    return weight * scale_at(type, panel, row, col);
 }
 
 /* The columns that are left after `whole`, one by one. */
@@ -16,9 +55,7 @@ static void add_last_columns(moe_type type, int tokens, float *out, const moe_pa
 {
     for (int row = 0; row < panel->rows; row++) {
         for (int i = whole; i < panel->cols; i++) {
-            float weight;
-            moe_decode_row(type, &weight, panel->data + row * panel->stride + i * value_bytes(type),
-                           1);
+            const float weight = weight_at(type, panel, row, i);
             for (int t = 0; t < tokens; t++)
                 out[t * panel->pitch + row] += weight * ((const float *)in[t])[i];
         }
@@ -28,19 +65,22 @@ static void add_last_columns(moe_type type, int tokens, float *out, const moe_pa
 ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_panel *panel,
                              const void *const *in)
 {
-    const int whole = panel->cols / 32 * 32;
+    const int whole = panel->cols / 32 * 32, scaled = scaled_columns(type, panel);
     const quad_walk walk = walk_of(panel);
     for (int index = 0; index < walk.quads; index++) {
         quad q = quad_at(panel, &walk, index, 32 * value_bytes(type));
-        vec sums[MOE_DOT_TOKENS][4];
+        vec sums[MOE_DOT_TOKENS][4], scales[4] = {0};
         unrolled_for (int t = 0; t < tokens; t++)
             sums[t][0] = sums[t][1] = sums[t][2] = sums[t][3] = vec_of(0);
 
         for (int first = 0; first < whole; first += 32) {
             quad_prefetch(&q, 32 * value_bytes(type));
+            if (type == MOE_E4M3 && !(first & (scaled - 1)))
+                unrolled_for (int j = 0; j < 4; j++)
+                    scales[j] = loading_scale(type, panel, q.rows[j], first);
             unrolled_for (int j = 0; j < 4; j++) {
                 unrolled_for (int i = 0; i < 32; i += LANES) {
-                    const vec weights = vec_load_typed(type, q.data[j], first + i);
+                    const vec weights = load_weights(type, q.data[j], first + i, scales[j]);
                     unrolled_for (int t = 0; t < tokens; t++)
                         sums[t][j] = vec_fma(weights, vec_load((const float *)in[t] + first + i),
                                              sums[t][j]);
@@ -62,18 +102,20 @@ ALWAYS_INLINE void float_dot(moe_type type, int tokens, float *out, const moe_pa
 ALWAYS_INLINE void widen_slice(moe_type type, float (*tile)[MOE_PANEL], const moe_panel *panel,
                                int first, int count, ahead *cursor)
 {
-    const int whole = count / LANES * LANES;
+    const int whole = count / LANES * LANES, scaled = scaled_columns(type, panel);
     for (int base = 0; base < MOE_PANEL; base += LANES) {
         alignas(64) float staged[LANES][SLICE];
         for (int row = 0; row < LANES; row++) {
-            const uint8_t *data = panel->data + imin(base + row, panel->rows - 1) * panel->stride;
-            for (int i = 0; i < whole; i += LANES)
-                vec_store(&staged[row][i], vec_load_typed(type, data, first + i));
-            if (whole < count) {
-                vec_store(&staged[row][whole], vec_of(0));
-                moe_decode_row(type, &staged[row][whole],
-                               data + (first + whole) * value_bytes(type), count - whole);
+            const int from = imin(base + row, panel->rows - 1);
+            const uint8_t *data = panel->data + from * panel->stride;
+            vec scale = loading_scale(type, panel, from, first);
+            for (int i = 0; i < whole; i += LANES) {
+                if (type == MOE_E4M3 && i && !(i & (scaled - 1)))
+                    scale = loading_scale(type, panel, from, first + i);
+                vec_store(&staged[row][i], load_weights(type, data, first + i, scale));
             }
+            for (int i = whole; whole < count && i < whole + LANES; i++)
+                staged[row][i] = i < count ? weight_at(type, panel, from, first + i) : 0;
             ahead_step(cursor);
         }
         for (int i = 0; i < count; i += LANES)

@@ -1,4 +1,4 @@
-/* The three kinds of quantized weights. The dot and tile kernels are written for these. */
+/* The kinds of quantized weights. The dot and tile kernels are written for these. */
 #ifndef MOE_KERNELS_CPU_VECTOR_KINDS_H
 #define MOE_KERNELS_CPU_VECTOR_KINDS_H
 
@@ -9,7 +9,30 @@ typedef enum {
     KIND_SIGNED, /* scale * q in groups of 32, for q from -128 to 127 */
     KIND_OFFSET, /* scale * q - offset in groups of 32, for q from 0 to 31 */
     KIND_HALVES, /* scale * (q - 32) in groups of 16, for q from 0 to 63 */
+
+    /* Coded types in a tile: scale * q - offset, both floats. Small q reach 31, and others 127. */
+    KIND_WHOLE, /* in groups of 32 */
+    KIND_WHOLE_SMALL,
+    KIND_FINE, /* in groups of 16 */
+    KIND_FINE_SMALL,
 } weight_kind;
+
+/* How many parts of a chunk have a scale of their own. */
+ALWAYS_INLINE int parts_of(weight_kind kind)
+{
+    return kind == KIND_HALVES || kind >= KIND_FINE ? 16 : 8;
+}
+
+ALWAYS_INLINE bool has_offsets(weight_kind kind)
+{
+    return kind == KIND_OFFSET || kind >= KIND_WHOLE;
+}
+
+/* Of the inputs, for each part. */
+ALWAYS_INLINE const float *sums_for(weight_kind kind, const moe_input_chunk *in)
+{
+    return parts_of(kind) == 16 ? in->half_sum : in->sum;
+}
 
 ALWAYS_INLINE weight_kind kind_of(moe_type type)
 {

@@ -1,8 +1,9 @@
 /*
- * tile_tmpl.h for instructions that sum bytes into 32 bits. A group, or for KIND_HALVES half of
- * one, is summed for TILE_ROWS rows at a time and then scaled as floats.
+ * tile_tmpl.h for instructions that sum bytes into 32 bits. A group, or half of one, is
+ * summed for TILE_ROWS rows at a time and then scaled as floats.
  */
-#define SCALE_WORDS 16 /* eight scales and eight offsets, or for KIND_HALVES sixteen scales */
+#define STEPPED_WORDS 16 /* eight scales and eight offsets, or for KIND_HALVES sixteen scales */
+#define EACH_CODED_KIND(X) X(KIND_WHOLE) X(KIND_FINE)
 #include "kernels/cpu/vector/tile_tmpl.h"
 
 #define TILE_VECS (TILE_ROWS / LANES)
@@ -13,13 +14,13 @@ ALWAYS_INLINE void sum_part(weight_kind kind, int tokens, ivec (*sums)[TILE_VECS
 
 ALWAYS_INLINE int words_in_part(weight_kind kind)
 {
-    return kind == KIND_HALVES ? 4 : 8;
+    return VALUE_WORDS / parts_of(kind);
 }
 
 ALWAYS_INLINE void add_part(weight_kind kind, int tokens, vec *totals, const float *words,
                             const moe_input_chunk *const *in, int part)
 {
-    const int group = kind == KIND_HALVES ? part / 2 : part;
+    const int group = part / (parts_of(kind) / 8);
     ivec sums[TILE_TOKENS][TILE_VECS];
     sum_part(kind, tokens, sums, words + part * words_in_part(kind) * MOE_PANEL, in, part);
 
@@ -30,8 +31,9 @@ ALWAYS_INLINE void add_part(weight_kind kind, int tokens, vec *totals, const flo
         unrolled_for (int t = 0; t < tokens; t++) {
             const vec product = vec_fma((vec)sums[t][j], scale, origin);
             vec total = vec_fma(product, vec_of(in[t]->scale[group]), totals[t * PANEL_VECS + j]);
-            if (kind == KIND_OFFSET)
-                total = vec_fnma(vec_load(scales + 8 * MOE_PANEL), vec_of(in[t]->sum[part]), total);
+            if (has_offsets(kind))
+                total = vec_fnma(vec_load(scales + parts_of(kind) * MOE_PANEL),
+                                 vec_of(sums_for(kind, in[t])[part]), total);
             totals[t * PANEL_VECS + j] = total;
         }
     }

@@ -3,15 +3,16 @@
  * first-level cache, with rows along the lanes and four weights to a lane, and every token passes
  * over it. No repacked copy of a matrix is kept.
  *
- * The including file sets SCALE_WORDS, TILE_TOKENS and IDLE_PRODUCTS, and defines the functions
- * declared below. It may set fewer SIGNED_TOKENS, for KIND_SIGNED.
+ * The including file sets TILE_TOKENS, IDLE_PRODUCTS, STEPPED_WORDS and EACH_CODED_KIND, and
+ * defines the functions declared below. It may set fewer SIGNED_TOKENS, for KIND_SIGNED.
  */
 #include "kernels/cpu/vector/ahead.h"
+#include "kernels/cpu/vector/coded.h"
 #include "kernels/cpu/vector/kinds.h"
 
 #define SLICE_CHUNKS 2
 #define VALUE_WORDS (MOE_CHUNK / 4)
-#define CHUNK_WORDS (VALUE_WORDS + SCALE_WORDS)
+#define CHUNK_WORDS (VALUE_WORDS + 32)
 #define PANEL_VECS (MOE_PANEL / LANES)
 
 #ifndef SIGNED_TOKENS
@@ -25,12 +26,17 @@ typedef struct tile_chunk {
 typedef struct tile_slice {
     tile_chunk chunks[SLICE_CHUNKS];
     int first_chunk, groups;
+    weight_kind kind;
+    int lift;
     ahead cursor;
 } tile_slice;
 
-/* These write a row's chunk: its q as bytes, and up to SCALE_WORDS in any form. */
+/* These write a row's chunk: its q as bytes, and eight scales or STEPPED_WORDS in any form. */
 ALWAYS_INLINE void unpack_values(moe_type type, float *words, const uint8_t *data, int groups);
 ALWAYS_INLINE void unpack_scales(moe_type type, float *words, const uint8_t *data, int groups);
+
+/* As which kind a coded type is multiplied, and what is added to its integers for that. */
+ALWAYS_INLINE weight_kind coded_kind(moe_coding coding, int *lift);
 
 /* May reorder a chunk's weights, once all rows are in. */
 ALWAYS_INLINE void arrange_values(tile_chunk *chunk);
@@ -66,17 +72,31 @@ ALWAYS_INLINE void unpack_row(moe_type type, float *words, const uint8_t *data, 
     unpack_scales(type, words + VALUE_WORDS, data, groups);
 }
 
+/* Stands for any coded type, which the panel then names. */
+#define CODED MOE_WEIGHT_TYPES
+
+ALWAYS_INLINE int factor_words(moe_type type, weight_kind kind)
+{
+    if (type == CODED)
+        return parts_of(kind) * (1 + has_offsets(kind));
+    return kind == KIND_SIGNED ? 8 : STEPPED_WORDS;
+}
+
 /* Rows past the panel's end repeat its last. */
 ALWAYS_INLINE void unpack_chunk(moe_type type, tile_slice *slice, const moe_panel *panel, int index)
 {
-    const uint8_t *data = panel->data + (slice->first_chunk + index) * chunk_bytes(type);
-    const int groups = slice->groups - 8 * index;
+    const int chunk = slice->first_chunk + index, groups = slice->groups - 8 * index;
     ahead cursor = slice->cursor;
     for (int base = 0; base < MOE_PANEL; base += LANES) {
         alignas(64) float staged[LANES][CHUNK_WORDS];
         for (int row = 0; row < LANES; row++) {
-            const uint8_t *from = data + imin(base + row, panel->rows - 1) * panel->stride;
-            if (kind_of(type) != KIND_SIGNED || groups >= 8)
+            const int own = imin(base + row, panel->rows - 1);
+            const uint8_t *from =
+                type == CODED ? NULL
+                              : panel->data + own * panel->stride + chunk * chunk_bytes(type);
+            if (type == CODED)
+                moe_unpack_coded[panel->matrix->type](staged[row], panel, own, chunk, slice->lift);
+            else if (kind_of(type) != KIND_SIGNED || groups >= 8)
                 unpack_row(type, staged[row], from, 8);
             else
                 unpack_row(type, staged[row], from, groups);
@@ -84,7 +104,8 @@ ALWAYS_INLINE void unpack_chunk(moe_type type, tile_slice *slice, const moe_pane
                 ahead_step(&cursor);
         }
         transpose_staged(&slice->chunks[index], base, staged[0],
-                         kind_of(type) == KIND_SIGNED ? VALUE_WORDS + 8 : CHUNK_WORDS);
+                         VALUE_WORDS +
+                             factor_words(type, type == CODED ? slice->kind : kind_of(type)));
     }
     arrange_values(&slice->chunks[index]);
     slice->cursor = cursor;
@@ -104,8 +125,9 @@ ALWAYS_INLINE void multiply_tile(weight_kind kind, int tokens, float *out, tile_
         const moe_input_chunk *in[TILE_TOKENS];
         unrolled_for (int t = 0; t < tokens; t++)
             in[t] = (const moe_input_chunk *)inputs[t] + slice->first_chunk + index;
+        const bool whole = kind == KIND_OFFSET || kind == KIND_HALVES;
         add_chunk(kind, tokens, totals, &slice->chunks[index], in,
-                  kind == KIND_SIGNED ? imin(8, slice->groups - 8 * index) : 8, &cursor);
+                  whole ? 8 : imin(8, slice->groups - 8 * index), &cursor);
     }
     unrolled_for (int i = 0; i < holds; i++)
         vec_store(out + i * LANES, held[i]);
@@ -124,15 +146,20 @@ ALWAYS_INLINE void multiply_tokens(weight_kind kind, float *out, tile_slice *sli
         WITH_CONSTANT_TOKENS(multiply_tile, kind, tokens, out, slice, in);
 }
 
-static void multiply_slice(weight_kind kind, float *out, tile_slice *slice, const void *const *in,
-                           int tokens)
+static void multiply_slice(float *out, tile_slice *slice, const void *const *in, int tokens)
 {
-    if (kind == KIND_SIGNED)
-        multiply_tokens(KIND_SIGNED, out, slice, in, tokens);
-    else if (kind == KIND_OFFSET)
-        multiply_tokens(KIND_OFFSET, out, slice, in, tokens);
-    else
-        multiply_tokens(KIND_HALVES, out, slice, in, tokens);
+#define MULTIPLY_CASE(kind)                            \
+    case kind:                                         \
+        multiply_tokens(kind, out, slice, in, tokens); \
+        break;
+    switch (slice->kind) {
+        MULTIPLY_CASE(KIND_SIGNED)
+        MULTIPLY_CASE(KIND_OFFSET)
+        MULTIPLY_CASE(KIND_HALVES)
+        EACH_CODED_KIND(MULTIPLY_CASE)
+    default:
+        break;
+    }
 }
 
 ALWAYS_INLINE void tile(moe_type type, float *out, const moe_panel *panel, const void *const *in,
@@ -140,15 +167,17 @@ ALWAYS_INLINE void tile(moe_type type, float *out, const moe_panel *panel, const
 {
     const int groups = panel->cols / 32, chunks = ceil_div(groups, 8);
     tile_slice slice;
+    slice.kind =
+        type == CODED ? coded_kind(moe_coding_of(panel->matrix->type), &slice.lift) : kind_of(type);
     slice.cursor = ahead_over(panel, chunks * MOE_PANEL / 2 +
-                                         groups * ceil_div(tokens, tile_tokens(kind_of(type))));
+                                         groups * ceil_div(tokens, tile_tokens(slice.kind)));
     memset(out, 0, (size_t)tokens * MOE_PANEL * sizeof(float));
 
     for (slice.first_chunk = 0; slice.first_chunk < chunks; slice.first_chunk += SLICE_CHUNKS) {
         slice.groups = imin(8 * SLICE_CHUNKS, groups - 8 * slice.first_chunk);
         for (int index = 0; 8 * index < slice.groups; index++)
             unpack_chunk(type, &slice, panel, index);
-        multiply_slice(kind_of(type), out, &slice, in, tokens);
+        multiply_slice(out, &slice, in, tokens);
     }
 }
 
@@ -158,6 +187,7 @@ ALWAYS_INLINE void tile(moe_type type, float *out, const moe_panel *panel, const
         tile(type, out, panel, in, tokens);                                                        \
     }
 MOE_EACH_QUANTIZED_TYPE(DEFINE_TILE)
+DEFINE_TILE(coded, CODED)
 
 static int multiply_integers(int rounds)
 {
@@ -178,5 +208,8 @@ static void init_tiles(moe_dsp *dsp)
 {
 #define ASSIGN_TILE(name, type) dsp->tile[type] = tile_##name;
     MOE_EACH_QUANTIZED_TYPE(ASSIGN_TILE)
+    for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
+        if (moe_is_coded(type))
+            dsp->tile[type] = tile_coded;
     dsp->multiply_integers = multiply_integers;
 }
