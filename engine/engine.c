@@ -43,6 +43,14 @@ void moe_wake_steps(moe_engine *engine)
     pthread_cond_signal(&engine->step_work);
 }
 
+void moe_rouse_steps(void *context)
+{
+    moe_engine *engine = context;
+    pthread_mutex_lock(&engine->lock);
+    moe_wake_steps(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
 double moe_now_ms(void)
 {
     struct timespec now;
@@ -57,13 +65,13 @@ static int fail_call(moe_error *err, const char *what, int number)
                     strerror_r(number, text, sizeof(text)));
 }
 
-static int start_thread(moe_engine *engine, moe_thread *thread, void *(*run)(void *),
-                        const char *name, moe_error *err)
+int moe_start_thread(void *argument, moe_thread *thread, void *(*run)(void *), const char *name,
+                     moe_error *err)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int number = pthread_create(&thread->id, &attributes, run, engine);
+    const int number = pthread_create(&thread->id, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
     if (number)
         return fail_call(err, "start a thread", number);
@@ -72,7 +80,7 @@ static int start_thread(moe_engine *engine, moe_thread *thread, void *(*run)(voi
     return 0;
 }
 
-static void join_thread(const moe_thread *thread)
+void moe_join_thread(const moe_thread *thread)
 {
     if (thread->running)
         pthread_join(thread->id, NULL);
@@ -88,11 +96,12 @@ static int start_threads(moe_engine *engine, moe_error *err)
         return fail_call(err, "watch sockets", errno);
 
     for (int i = 0; i < MOE_INTAKE_THREADS; i++)
-        if (start_thread(engine, &engine->intake_threads[i], moe_run_intake, "moe intake", err) < 0)
+        if (moe_start_thread(engine, &engine->intake_threads[i], moe_run_intake, "moe intake",
+                             err) < 0)
             return -1;
-    if (start_thread(engine, &engine->socket_thread, moe_run_sockets, "moe sockets", err) < 0)
+    if (moe_start_thread(engine, &engine->socket_thread, moe_run_sockets, "moe sockets", err) < 0)
         return -1;
-    return start_thread(engine, &engine->step_thread, moe_run_steps, "moe steps", err);
+    return moe_start_thread(engine, &engine->step_thread, moe_run_steps, "moe steps", err);
 }
 
 static void init_locks(moe_engine *engine)
@@ -220,11 +229,11 @@ void moe_engine_stop(moe_engine *engine)
     moe_wake_sockets(engine);
     pthread_mutex_unlock(&engine->lock);
 
-    join_thread(&engine->socket_thread);
+    moe_join_thread(&engine->socket_thread);
     announce_stop(engine);
     for (int i = 0; i < MOE_INTAKE_THREADS; i++)
-        join_thread(&engine->intake_threads[i]);
-    join_thread(&engine->step_thread);
+        moe_join_thread(&engine->intake_threads[i]);
+    moe_join_thread(&engine->step_thread);
 
     for (moe_client *client = TAILQ_FIRST(&engine->clients); client;) {
         moe_client *next = TAILQ_NEXT(client, link);

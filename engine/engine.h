@@ -9,6 +9,7 @@
 #include <pthread.h>
 
 #include "engine/api/exchange.h"
+#include "engine/encoder.h"
 #include "engine/model.h"
 
 #define MOE_INTAKE_THREADS 3
@@ -84,7 +85,8 @@ struct moe_engine {
     atomic_bool stopping; /* set under the lock */
     atomic_int client_count;
     bool lost;           /* the step thread's: its failure is one that a new process may not have */
-    moe_cache_home home; /* the step thread's, like the next */
+    moe_cache_home home; /* the step thread's, like the next two */
+    moe_encoder *encoder;      /* NULL without a tower */
     moe_cache_figures counted; /* into the totals */
 
     pthread_mutex_t lock;
@@ -122,7 +124,11 @@ void *moe_run_sockets(void *engine);
 void *moe_run_intake(void *engine);
 void *moe_run_steps(void *engine);
 
-/* On the step thread. Returns NULL on failure, and when the engine stops. */
+int moe_start_thread(void *argument, moe_thread *thread, void *(*run)(void *), const char *name,
+                     moe_error *err);
+void moe_join_thread(const moe_thread *thread); /* if it was started */
+
+/* On the step thread. Also sets the encoder. Returns NULL on failure, and when the engine stops. */
 moe_forward *moe_load(moe_engine *engine, moe_error *err);
 
 /* The monotonic clock. */
@@ -147,6 +153,9 @@ void moe_publish_work(moe_engine *engine, moe_work work);
 /* engine.c. These two call the host, so the lock must not be held. */
 MOE_PRINTF(3) void moe_log(moe_engine *engine, moe_log_level level, const char *format, ...);
 void moe_notify_host(moe_engine *engine);
+
+/* moe_wake_steps() for one that does not hold the lock. */
+void moe_rouse_steps(void *engine);
 
 /* These, and all below, need the lock. */
 void moe_wake_sockets(moe_engine *engine);

@@ -95,6 +95,8 @@ static void release(loader *l)
     moe_residence_release(&l->model->residence, l->model->checkpoint);
     if (l->model->mtp.file)
         moe_residence_release(&l->model->residence, l->model->mtp.file);
+    if (l->model->vision.file)
+        moe_residence_release(&l->model->residence, l->model->vision.file);
     l->unreleased = 0;
 }
 
@@ -139,14 +141,16 @@ static int test_card(loader *l, moe_error *err)
 {
     const moe_lease *lease = &l->plan->leases[l->tested];
     const moe_capacity *capacity = &l->plan->capacity;
-    moe_self_test_options options = {.library = l->gpus.library,
-                                     .gpu = {.uuid = lease->card->uuid},
-                                     .weights = l->model->plan.weights,
-                                     .key_type = capacity->key_type,
-                                     .value_type = capacity->value_type,
-                                     .batch = capacity->tokens,
-                                     .dropped = on_dropped,
-                                     .context = l};
+    moe_self_test_options options = {
+        .library = l->gpus.library,
+        .gpu = {.uuid = lease->card->uuid},
+        .weights = l->model->plan.weights,
+        .tower = !l->tested && l->plan->tower_card ? l->model->vision.tower : NULL,
+        .key_type = capacity->key_type,
+        .value_type = capacity->value_type,
+        .batch = capacity->tokens,
+        .dropped = on_dropped,
+        .context = l};
     const bool large = moe_holding_total(&l->plan->footprint.gpus[l->tested]) >= MOE_TUNING_BYTES;
     const int head_size = options.weights->shape.head_size;
     bool timed;
@@ -245,6 +249,37 @@ static int prepare_offload(const loader *l, moe_forward *forward, moe_error *err
     return 0;
 }
 
+static int open_encoder(loader *l, moe_error *err)
+{
+    const moe_allotment *plan = &l->model->plan;
+    moe_engine *engine = l->engine;
+    if (plan->tower_place == MOE_NO_TOWER)
+        return 0;
+    moe_sight_options options = moe_sight_options_of(plan, l->plan);
+    options.library = l->gpus.library;
+    options.gpu = (moe_gpu_options){.uuid = l->gpus.uuids[0], .variants = l->gpus.variants[0]};
+    moe_sight *sight = moe_sight_open(plan->tower, &options, err);
+    if (options.on_gpu) {
+        engine->lost = !sight;
+        release(l);
+    }
+    if (!sight)
+        return -1;
+    const bool uses_cpu = l->plan->footprint.cpu.experts || l->plan->footprint.cpu.kv ||
+                          moe_gpu_layers(l->plan) < plan->weights->shape.layers;
+    const moe_encoder_options wanted = {.sight = sight,
+                                        .gallery = l->model->service.gallery,
+                                        .width = plan->weights->shape.width,
+                                        .kept_rows = moe_kept_image_rows(plan),
+                                        .takes_turns = options.on_gpu || uses_cpu,
+                                        .totals = engine->host.totals,
+                                        .clock = moe_now_ms,
+                                        .changed = moe_rouse_steps,
+                                        .context = engine};
+    engine->encoder = moe_encoder_new(&wanted, err);
+    return engine->encoder ? 0 : -1;
+}
+
 moe_forward *moe_load(moe_engine *engine, moe_error *err)
 {
     const moe_model *model = engine->model;
@@ -270,7 +305,7 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err)
     int status = forward ? 0 : -1;
     for (int i = 0; !status && i < model->residence.count; i++)
         status = read_in(&l, ranges[i], true, err);
-    if (status || prepare_offload(&l, forward, err)) {
+    if (status || prepare_offload(&l, forward, err) || open_encoder(&l, err)) {
         moe_forward_free(forward);
         return NULL;
     }

@@ -73,6 +73,9 @@ static int open_parts(moe_model *model, const char *path, moe_error *err)
         return -1;
     if (open_tokenizer(model, err) < 0)
         return moe_fail_in_file(err, path);
+    if (moe_tower_open(&model->vision, model->checkpoint, model->weights, model->tokenizer,
+                       &model->settings.vision, err) < 0)
+        return -1;
     return open_template(model, path, err);
 }
 
@@ -121,6 +124,8 @@ int moe_model_check(const moe_model *model, moe_error *err)
     const moe_checkpoint *mtp_file = moe_model_mtp_file(model);
     if (mtp_file && moe_checkpoint_check(mtp_file, err) < 0)
         return -1;
+    if (model->vision.file && moe_checkpoint_check(model->vision.file, err) < 0)
+        return -1;
     return moe_checkpoint_check(model->checkpoint, err);
 }
 
@@ -144,6 +149,8 @@ void moe_model_close(moe_model *model)
     moe_signs_free(model->signs);
     if (model->tokenizer)
         moe_tokenizer_free(model->tokenizer);
+    moe_gallery_free(model->service.gallery);
+    moe_tower_close(&model->vision);
     moe_mtp_close(&model->mtp);
     if (model->weights)
         moe_weights_free(model->weights);

@@ -5,6 +5,7 @@
 #include "engine/api/service.h"
 #include "engine/mtp_source.h"
 #include "engine/residence.h"
+#include "engine/tower_source.h"
 
 struct moe_model {
     moe_service service; /* must be first: see moe_model_service() */
@@ -12,6 +13,7 @@ struct moe_model {
     moe_checkpoint *checkpoint;
     moe_weights *weights;
     moe_mtp_source mtp;
+    moe_tower_source vision;
     moe_tokenizer *tokenizer;
     moe_signs *signs;
     moe_template *template;

@@ -407,6 +407,7 @@ typedef struct moe_totals {
     moe_counter drafted[MOE_DRAFT_SOURCES], accepted[MOE_DRAFT_SOURCES];
     moe_counter expert_choices[MOE_EXPERT_PLACES];
     moe_counter expert_swaps, experts_streamed; /* experts that crossed the bus */
+    moe_counter images, image_us;               /* that were encoded, and the time until each was */
 } moe_totals;
 
 /* What the plan gives one engine, in bytes. */

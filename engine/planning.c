@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/api/write.h"
-#include "engine/model.h"
+#include "engine/identity.h"
 #include "engine/plan/report.h"
 
 static void find_cards(moe_model *const *models, int index, const moe_site *site)
@@ -27,10 +27,26 @@ static int first_with_its_files(moe_model *const *models, int index)
     return index;
 }
 
+static int open_gallery(moe_model *model, moe_error *err)
+{
+    moe_gallery_free(model->service.gallery);
+    model->service.gallery = NULL;
+    if (model->plan.tower_place == MOE_NO_TOWER)
+        return 0;
+    const moe_tower_input *input = &model->vision.tower->input;
+    const moe_sizing sizing = {MOE_MERGE * input->patch, input->least_pixels,
+                               moe_image_budget(&model->plan)};
+    const moe_digest tower = moe_tower_identity(model);
+    model->service.gallery = moe_gallery_new(&sizing, &tower);
+    return model->service.gallery ? 0 : moe_fail_memory(err);
+}
+
 static int keep_plan(moe_model *model, moe_error *err)
 {
     model->service.context = model->plan.quotas.context;
     model->service.parallel = model->plan.quotas.parallel;
+    if (open_gallery(model, err) < 0)
+        return -1;
     return moe_residence_find(&model->residence, model->checkpoint, &model->plan, err);
 }
 
@@ -51,6 +67,8 @@ int moe_plan_for(const moe_machine *machine, moe_model *const *models, int count
             .with_mtp = model->mtp.weights,
             .mtp_file = model->mtp.file ? moe_checkpoint_path(model->mtp.file) : NULL,
             .mtp_fault = model->mtp.fault,
+            .tower = model->vision.tower,
+            .tower_fault = model->vision.fault,
             .cards = moe_wants_cards(&model->settings) ? &model->cards : NULL,
             .files = first_with_its_files(models, i),
         };

@@ -11,7 +11,7 @@
 /* A slow enough pace puts a deadline beyond any integer. */
 #define LONGEST_SLEEP_MS 3.6e6
 
-/* The scheduler calls these four without the lock. */
+/* The scheduler calls these without the lock. */
 
 static void on_started(moe_request *request)
 {
@@ -39,6 +39,15 @@ static void on_constrain(moe_request *request, int task, int choice, moe_constra
     moe_exchange_constrain(client->exchange, task, choice, constraint);
 }
 
+static int on_look(moe_request *request, int task, int image, const float **embeddings,
+                   moe_error *err)
+{
+    const moe_client *client = request->owner;
+    (void)task;
+    return moe_encoder_look(client->engine->encoder, moe_exchange_picture(client->exchange, image),
+                            embeddings, err);
+}
+
 static void on_finish(moe_request *request, int task, int choice, moe_finish finish,
                       const moe_timings *timings)
 {
@@ -64,7 +73,8 @@ static void on_ended(moe_request *request, const moe_error *err)
 
 static void adopt(moe_client *client, moe_scheduler *scheduler)
 {
-    static const moe_receiver receiver = {on_started, on_token, on_finish, on_ended, on_constrain};
+    static const moe_receiver receiver = {on_started, on_token,     on_finish,
+                                          on_ended,   on_constrain, on_look};
     moe_error err;
     client->request.receiver = &receiver;
     client->request.owner = client;
@@ -141,6 +151,19 @@ static bool step_unwanted(void *argument)
     return engine->stopping || !wanted;
 }
 
+static int step(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
+{
+    if (!engine->encoder)
+        return moe_scheduler_step(scheduler, err);
+    if (moe_encoder_begin_step(engine->encoder, err) < 0) {
+        engine->lost = true;
+        return -1;
+    }
+    const int worked = moe_scheduler_step(scheduler, err);
+    moe_encoder_end_step(engine->encoder, moe_scheduler_work(scheduler).ms);
+    return worked;
+}
+
 /* Returns when the engine stops, or with an error. */
 static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_forward *forward,
                      moe_error *err)
@@ -152,7 +175,7 @@ static void generate(moe_engine *engine, moe_scheduler *scheduler, moe_forward *
         attend_all(engine, scheduler);
         if (engine->stopping)
             return;
-        const int worked = moe_scheduler_step(scheduler, err);
+        const int worked = step(engine, scheduler, err);
         moe_publish_work(engine, moe_scheduler_work(scheduler));
         moe_publish_experts(engine, moe_forward_take_counts(forward));
         if (worked < 0 && (err->kind != MOE_E_UNAVAILABLE || engine->stopping))
@@ -195,7 +218,9 @@ void *moe_run_steps(void *argument)
     moe_forward *forward = moe_load(engine, &err);
     moe_scheduler *scheduler = NULL;
 
-    if (forward) {
+    moe_thread encoding = {0};
+    if (forward && (!engine->encoder || !moe_start_thread(engine->encoder, &encoding,
+                                                          moe_encoder_run, "moe images", &err))) {
         moe_open_home(engine);
         scheduler = moe_scheduler_new(&model->plan.quotas, forward, model->service.vocab,
                                       &engine->home, moe_now_ms, &err);
@@ -207,7 +232,9 @@ void *moe_run_steps(void *argument)
         moe_notify_host(engine);
         moe_forward_watch(forward, step_unwanted, engine);
         generate(engine, scheduler, forward, &err);
-        engine->lost = moe_forward_is_lost(forward);
+        if (engine->encoder)
+            moe_encoder_stop(engine->encoder);
+        engine->lost |= moe_forward_is_lost(forward);
         if (engine->stopping && moe_model_check(model, &(moe_error){0}) == 0)
             moe_save_prompts(engine, moe_scheduler_cache(scheduler));
     }
@@ -218,6 +245,11 @@ void *moe_run_steps(void *argument)
     if (!engine->stopping)
         fail_engine(engine, &err);
     moe_close_home(engine);
+    if (engine->encoder) {
+        moe_encoder_stop(engine->encoder);
+        moe_join_thread(&encoding);
+        moe_encoder_free(engine->encoder);
+    }
     if (forward)
         moe_forward_free(forward);
     return NULL;

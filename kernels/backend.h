@@ -15,6 +15,7 @@
 #include "kernels/selection.h"
 #include "kernels/sieve.h"
 #include "kernels/types.h"
+#include "kernels/vision.h"
 
 #define MOE_PAGE_TOKENS 32
 
@@ -276,6 +277,17 @@ typedef struct moe_backend {
     bool (*mlp_experts)(moe_device *device, float *sum, const moe_mlp *mlp, const float *gate,
                         const moe_experts *experts, const moe_choice *choices, int used,
                         const float *in);
+
+    void (*layer_norm)(moe_device *device, const moe_layer_norm *norm, int tokens);
+    /* rows = curve(rows + bias) */
+    void (*activate)(moe_device *device, float *rows, const float *bias, moe_curve curve, int width,
+                     int tokens);
+    /* `in` is [patch from `first`][query, key, value][head][head_size], before bias and turns. */
+    void (*store_patches)(moe_device *device, const moe_patches *patches, const float *in,
+                          int first, int count);
+    /* Once all are stored. `out` is [patch from `first`][head][head_size]. */
+    void (*attend_patches)(moe_device *device, const moe_patches *patches, float *out, int first,
+                           int count);
 } moe_backend;
 
 struct moe_device {

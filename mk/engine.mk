@@ -1,7 +1,7 @@
 # The engine as a static library, moectl, and the C test programs, in three flavours:
 # $(BUILD)/ is the product, $(BUILD)/asan/ adds ASan and UBSan, $(BUILD)/tsan/ adds TSan.
 
-PACKAGES := jansson libpcre2-8 libutf8proc hwloc libcrypto
+PACKAGES := jansson libpcre2-8 libutf8proc hwloc libcrypto libjpeg libpng libwebp libwebpdemux
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 
 # Expanded late: the packages may be installed by an earlier target of the same run.

@@ -1,7 +1,7 @@
 # `make fuzz`: each parser under libFuzzer, ASan and UBSan. `make test` builds the same targets
 # with the usual compiler, and with tests/fuzz/mutate.c in libFuzzer's place.
 
-FUZZ_TARGETS := gguf safetensors jinja tokenizer request reply schema keys entry
+FUZZ_TARGETS := gguf safetensors jinja tokenizer request reply schema keys entry image tower
 FUZZ ?= $(FUZZ_TARGETS)
 FUZZ_SECONDS ?= 600
 FUZZ_CC ?= clang

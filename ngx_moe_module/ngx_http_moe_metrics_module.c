@@ -123,11 +123,15 @@ static const ngx_http_moe_metric_t ngx_http_moe_counters[] = {
       "Experts that crossed the bus to enter the cache." },
     { "experts_streamed_total", NGX_HTTP_MOE_TALLY(engines.experts_streamed),
       "Experts that crossed the bus for prompts." },
+    { "images_encoded_total", NGX_HTTP_MOE_TALLY(engines.images),
+      "Images that went through the vision tower." },
     { NULL, 0, NULL }
 };
 
 
 static const ngx_http_moe_metric_t ngx_http_moe_microseconds[] = {
+    { "image_seconds_total", NGX_HTTP_MOE_TALLY(engines.image_us),
+      "Time from the start of an image's encoding to its end." },
     { "prefill_seconds_total", NGX_HTTP_MOE_TALLY(engines.prefill_us),
       "Time spent on prompts." },
     { "decode_seconds_total", NGX_HTTP_MOE_TALLY(engines.decode_us),

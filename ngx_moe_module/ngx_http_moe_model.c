@@ -238,6 +238,15 @@ ngx_http_moe_file_options(ngx_conf_t *cf)
 }
 
 
+static ngx_uint_t
+ngx_http_moe_names_tower(ngx_str_t *word)
+{
+    return word->len && !ngx_http_moe_is(word, "auto")
+           && !ngx_http_moe_is(word, "off") && !ngx_http_moe_is(word, "cpu")
+           && ngx_strncmp(word->data, "max_tokens=", 11) != 0;
+}
+
+
 static char *
 ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
 {
@@ -269,6 +278,13 @@ ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
     if (ngx_http_moe_is(value, "cache_path") && cf->args->nelts > 1
         && value[1].len && ngx_strncmp(value[1].data, "max_size=", 9) != 0
         && ngx_conf_full_name(cf->cycle, &value[1], 0) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_moe_is(value, "mmproj") && cf->args->nelts > 1
+        && ngx_http_moe_names_tower(&value[1])
+        && ngx_conf_full_name(cf->cycle, &value[1], 1) != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }

@@ -24,6 +24,8 @@ OPTIONAL = (
     "generation_config.json",
     "tokenizer_config.json",
     "chat_template.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
     "chat_template.json",
 )
 

@@ -180,7 +180,11 @@ TEST(mistakes_are_named)
         {"speculate auto depth=1 depth=2", "depth is given twice"},
         {"speculate mtp file=", "the path is empty"},
         {"speculate ngram file=/a", "which ngram does not use"},
-        {"mmproj /a", "\"mmproj\" is not supported"},
+        {"mmproj cpu", "a path or auto comes first"},
+        {"mmproj off cpu", "off takes nothing after it"},
+        {"mmproj /a gpu", "\"gpu\" is not cpu or max_tokens=N"},
+        {"mmproj /a cpu cpu", "cpu is given twice"},
+        {"mmproj auto max_tokens=16385", "from 1 to 16384"},
         {"contxt 8k", "unknown directive \"contxt\""},
     };
     for (int i = 0; i < COUNT(cases); i++) {

@@ -101,7 +101,8 @@ def test_a_dense_model_has_no_rows_of_experts(tmp_path):
 @pytest.mark.slow
 def test_the_stand_in_needs_no_file():
     found = rows(bench(*QUICK, "--layers=4", "--only=, 1 token"))
-    assert list(found) == [f"{kind} experts, 1 token" for kind in ("Q4_K", "Q5_K", "Q6_K")]
+    kinds = ("Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ3_S", "NVFP4", "E2M1")
+    assert list(found) == [f"{kind} experts, 1 token" for kind in kinds]
     rate, gigabytes, *_ = found["Q4_K experts, 1 token"]
     assert gigabytes == pytest.approx(
         rate * 4 * 8 * 3 * 512 * 2048 * 144 / 256 / 1e9, abs=0.06, rel=1e-3

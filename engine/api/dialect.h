@@ -2,8 +2,8 @@
 #ifndef MOE_API_DIALECT_H
 #define MOE_API_DIALECT_H
 
+#include "engine/api/album.h"
 #include "engine/api/exchange.h"
-#include "engine/api/fields.h"
 #include "engine/chat/guide.h"
 #include "engine/chat/prompt.h"
 
@@ -66,6 +66,7 @@ struct moe_exchange {
 
     moe_input *inputs;
     int input_count;
+    moe_album album;  /* a request with images has one input */
     moe_task options; /* every task's, apart from the prompt; owns `biases` */
     bool seeded;      /* otherwise each task draws its own seed */
     bool stream, include_usage;

@@ -39,7 +39,8 @@ static int read_body(moe_exchange *exchange, moe_str body, moe_error *err)
 
     *err = (moe_error){0};
     if (json_is_object(root))
-        exchange->dialect->read(exchange, &(moe_field){.value = root, .err = err});
+        exchange->dialect->read(exchange,
+                                &(moe_field){.value = root, .err = err, .album = &exchange->album});
     else
         moe_fail(err, MOE_E_INVALID, "the request body must be a JSON object");
     json_decref(root);
@@ -60,6 +61,8 @@ static moe_task task_for(const moe_exchange *exchange, const moe_input *input)
     task.prompt_count = (int)input->tokens.count;
     task.marks = input->marks;
     task.mark_count = input->mark_count;
+    task.images = exchange->album.spans;
+    task.image_count = exchange->album.shown_count;
     const int room = exchange->service->context - task.prompt_count;
     if (task.max_tokens > room)
         task.max_tokens = room;
@@ -118,6 +121,9 @@ moe_exchange *moe_exchange_open(const moe_service *service, const moe_job *job, 
         .job = *job,
         .rules = {.vocab = service->vocab, .tokenizer = service->tokenizer, .receive = receive},
     };
+    const char *group = exchange->job.cache_group;
+    exchange->album = (moe_album){.gallery = service->gallery,
+                                  .group = {group, strnlen(group, sizeof(job->cache_group))}};
     if (read_body(exchange, body, err) || begin_replies(exchange, err) ||
         (exchange->out.failed && moe_fail_memory(err))) {
         moe_exchange_free(exchange);
@@ -148,6 +154,7 @@ void moe_exchange_free(moe_exchange *exchange)
         free(exchange->inputs[i].marks);
         moe_buf_free(&exchange->inputs[i].echo);
     }
+    moe_album_free(&exchange->album);
     if (exchange->own)
         exchange->dialect->release(exchange->own);
     free(exchange->choices);
@@ -176,6 +183,11 @@ const moe_task *moe_exchange_tasks(const moe_exchange *exchange, int *count)
 {
     *count = exchange->input_count;
     return exchange->tasks;
+}
+
+moe_picture *moe_exchange_picture(const moe_exchange *exchange, int image)
+{
+    return moe_album_picture(&exchange->album, image);
 }
 
 static moe_api_choice *choice_at(moe_exchange *exchange, int task, int choice)

@@ -20,6 +20,9 @@ moe_head moe_exchange_head(const moe_exchange *exchange);
 /* One task a prompt, owned by the exchange. A route that generates nothing has none. */
 const moe_task *moe_exchange_tasks(const moe_exchange *exchange, int *count);
 
+/* Behind one of the images of its only task. */
+moe_picture *moe_exchange_picture(const moe_exchange *exchange, int image);
+
 /* Comes before each token of a choice, with a free constraint whose mask has room. */
 void moe_exchange_constrain(moe_exchange *exchange, int task, int choice,
                             moe_constraint *constraint);

@@ -8,7 +8,13 @@
 
 static moe_field child(const moe_field *parent, const json_t *value, const char *key, size_t index)
 {
-    return (moe_field){json_is_null(value) ? NULL : value, parent->err, parent, key, index};
+    return (moe_field){json_is_null(value) ? NULL : value,
+                       parent->err,
+                       parent,
+                       key,
+                       index,
+                       parent->album,
+                       parent->in_result};
 }
 
 moe_field moe_member(const moe_field *object, const char *key)
@@ -33,7 +39,7 @@ bool moe_field_failed(moe_field field)
 }
 
 /* Builds the path from its end. */
-static void write_path(const moe_field *field, char *path, size_t room)
+void moe_write_path(const moe_field *field, char *path, size_t room)
 {
     path[0] = '\0';
     for (; field->parent; field = field->parent) {
@@ -52,7 +58,7 @@ void moe_refuse(moe_field field, const char *format, ...)
     if (moe_field_failed(field))
         return;
     char path[sizeof(field.err->field)], cause[sizeof(field.err->message)];
-    write_path(&field, path, sizeof(path));
+    moe_write_path(&field, path, sizeof(path));
     va_list args;
     va_start(args, format);
     vsnprintf(cause, sizeof(cause), format, args);

@@ -7,13 +7,15 @@
 
 #include "engine/base/json.h"
 
-/* The root has a value and a zeroed `err`, and nothing else. A parent outlives its children. */
+/* The root has a value, a zeroed `err` and maybe an album. A parent outlives its children. */
 typedef struct moe_field {
     const json_t *value; /* NULL if absent */
     moe_error *err;
     const struct moe_field *parent;
     const char *key; /* NULL for an element of an array */
     size_t index;
+    struct moe_album *album; /* the request's */
+    bool in_result;          /* of a tool; both pass to children */
 } moe_field;
 
 moe_field moe_member(const moe_field *object, const char *key);
@@ -21,6 +23,8 @@ moe_field moe_element(const moe_field *array, size_t index);
 
 /* The first of two names for one thing that the object has. */
 moe_field moe_either_member(const moe_field *object, const char *key, const char *other_key);
+
+void moe_write_path(const moe_field *field, char *path, size_t room);
 
 bool moe_field_failed(moe_field field);
 MOE_PRINTF(2) void moe_refuse(moe_field field, const char *format, ...);

@@ -3,7 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/album.h"
+#include "engine/api/image_parts.h"
+
 #define NOTE_END " was left out here: this model reads only text.]"
+#define SEEING_NOTE_END \
+    " was left out here: this model reads only text, and PNG, JPEG or WebP data.]"
 
 moe_role moe_read_role(moe_field field)
 {
@@ -93,32 +98,36 @@ static bool ends_in(const moe_buf *content, const char *end)
 
 void moe_append_text(moe_buf *content, const char *separator, moe_str text)
 {
-    if (content->size && text.size)
-        moe_buf_puts(content, ends_in(content, NOTE_END) ? "\n\n" : separator);
+    const bool after_note = ends_in(content, NOTE_END) || ends_in(content, SEEING_NOTE_END);
+    if (content->size && text.size && !ends_in(content, MOE_IMAGE_MARK_END))
+        moe_buf_puts(content, after_note ? "\n\n" : separator);
     moe_buf_add(content, text.data, text.size);
 }
 
 /* The dialects' names vary around these words: image, image_url, input_image and so on. */
-static const char *media_note(moe_str type)
+static const char *media_name(moe_str type)
 {
     static const struct {
-        const char *word, *note;
+        const char *word, *name;
     } kinds[] = {
-        {"image", "[An image" NOTE_END},    {"screenshot", "[An image" NOTE_END},
-        {"audio", "[A recording" NOTE_END}, {"video", "[A video" NOTE_END},
-        {"file", "[A file" NOTE_END},       {"document", "[A file" NOTE_END},
+        {"image", "An image"}, {"screenshot", "An image"}, {"audio", "A recording"},
+        {"video", "A video"},  {"file", "A file"},         {"document", "A file"},
     };
     for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
         if (type.data && memmem(type.data, type.size, kinds[i].word, strlen(kinds[i].word)))
-            return kinds[i].note;
+            return kinds[i].name;
     }
     return NULL;
 }
 
-static void append_note(moe_buf *content, moe_str type)
+static void read_media(moe_field part, moe_str type, moe_buf *content)
 {
-    const char *note = media_note(type) ? media_note(type) : "[An attachment" NOTE_END;
-    moe_append_text(content, "\n\n", (moe_str){note, strlen(note)});
+    const bool sees = part.album && part.album->gallery;
+    if (sees && moe_read_image(part, type, content))
+        return;
+    moe_buf_printf(content, "%s[%s%s", content->size ? "\n\n" : "",
+                   media_name(type) ? media_name(type) : "An attachment",
+                   sees ? SEEING_NOTE_END : NOTE_END);
 }
 
 static bool is_text_type(moe_str type)
@@ -143,7 +152,7 @@ void moe_read_part(moe_field part, const char *separator, moe_buf *content)
     if (text.value || json_object_get(part.value, "text"))
         moe_append_text(content, separator, moe_read_text(text));
     else
-        append_note(content, type);
+        read_media(part, type, content);
 }
 
 void moe_read_content(moe_field field, const char *separator, moe_buf *content)
@@ -163,7 +172,7 @@ static bool is_part(const json_t *value)
 {
     const json_t *type = json_object_get(value, "type");
     const moe_str name = {json_string_value(type), json_string_length(type)};
-    return media_note(name) ||
+    return media_name(name) ||
            (is_text_type(name) && moe_json_is_text(json_object_get(value, "text")));
 }
 
@@ -180,6 +189,7 @@ bool moe_is_content(const json_t *value)
 
 void moe_read_result(moe_field field, const char *separator, moe_buf *content)
 {
+    field.in_result = true;
     if (moe_is_content(field.value)) {
         moe_read_content(field, separator, content);
         return;

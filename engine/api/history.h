@@ -30,8 +30,8 @@ const json_t *moe_keep(moe_conversation *conversation, json_t *value, moe_field 
 void moe_append_text(moe_buf *content, const char *separator, moe_str text);
 
 /*
- * Appends one part of any dialect, or a bare string. Whatever is not text, such as an image, leaves
- * a short note in a paragraph of its own: its bytes never reach the prompt.
+ * Appends one part of any dialect, or a bare string. An image goes to the album. Whatever else is
+ * not text leaves a short note in a paragraph of its own: its bytes never reach the prompt.
  */
 void moe_read_part(moe_field part, const char *separator, moe_buf *content);
 

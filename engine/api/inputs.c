@@ -43,10 +43,16 @@ bool moe_render(const moe_service *service, moe_conversation *conversation, moe_
 
     const moe_chat_format format = moe_service_format(service);
     moe_error cause;
-    if (!moe_prompt_render(&format, conversation, prompt, &cause))
-        return true;
-    moe_refuse_because(blame, &cause);
-    return false;
+    if (moe_prompt_render(&format, conversation, prompt, &cause)) {
+        moe_refuse_because(blame, &cause);
+        return false;
+    }
+    moe_album_unmark(blame.album, prompt,
+                     json_is_true(json_object_get(conversation->variables, "add_vision_id")),
+                     blame);
+    if (moe_field_failed(blame))
+        moe_prompt_free(prompt);
+    return !moe_field_failed(blame);
 }
 
 static void tokenize(const moe_service *service, moe_str text, const moe_stretch *stretches,
@@ -81,12 +87,15 @@ void moe_input_conversation(moe_exchange *exchange, moe_conversation *conversati
     tokenize(service, (moe_str){rendered->text.data, rendered->text.size}, prompt.stretches,
              rendered->span_count, true, moe_prompt_limit(service, rendered->text.size), tokens,
              blame);
-    moe_check_prompt_size(service, tokens->count, blame);
+    moe_check_prompt_size(service, tokens->count + moe_album_tokens(blame.album), blame);
     if (!moe_field_failed(blame) &&
         !(input->marks = moe_find_starts(&prompt, service->vocab, tokens, &input->mark_count)))
         moe_fail_memory(blame.err);
     free(tokens->stretch_ends);
     tokens->stretch_ends = NULL;
+    if (service->gallery)
+        moe_album_expand(blame.album, moe_token_find_added(service->tokenizer, MOE_IMAGE_PAD),
+                         tokens, input->marks, input->mark_count, blame);
     exchange->rules.thought = prompt.thought;
     if (!moe_field_failed(blame))
         moe_toolset_prepare(&exchange->rules.tools,
@@ -108,7 +117,7 @@ size_t moe_count_conversation(const moe_service *service, moe_conversation *conv
         moe_refuse(blame, "may make at most %zu tokens", limit);
     moe_prompt_free(&prompt);
     free(tokens.ids);
-    return tokens.count;
+    return tokens.count + moe_album_tokens(blame.album);
 }
 
 void moe_read_token_ids(const moe_service *service, moe_field array, moe_tokens *tokens)

@@ -95,7 +95,8 @@ moe_text moe_write_props(const moe_listing *listing)
     moe_put_integer(&out, "},\"n_ctx\":", service->context);
     moe_put_integer(&out, ",\"total_slots\":", service->parallel);
     moe_put_string(&out, ",\"model_alias\":", id_of(listing));
-    moe_buf_puts(&out, ",\"modalities\":{\"vision\":false,\"audio\":false}");
+    moe_buf_printf(&out, ",\"modalities\":{\"vision\":%s,\"audio\":false}",
+                   service->gallery ? "true" : "false");
     moe_put_string(&out, ",\"chat_template\":", service->template_source);
     moe_put_string(&out, ",\"bos_token\":", text_of(service, service->vocab->bos));
     moe_put_string(&out, ",\"eos_token\":", text_of(service, service->vocab->eos));

@@ -4,6 +4,7 @@
 
 #include "engine/chat/guide/signs.h"
 #include "engine/chat/prompt.h"
+#include "engine/image/picture.h"
 #include "engine/run/settings.h"
 #include "engine/text/template.h"
 #include "engine/text/tokenizer.h"
@@ -16,6 +17,7 @@ typedef struct moe_service {
     const moe_template *template; /* NULL: the model has none, and serves completions only */
     moe_str template_source;
     moe_habits habits;
+    moe_gallery *gallery;  /* NULL: it reads no images */
     moe_sampling sampling; /* the defaults, all set */
     moe_reasoning reasoning;
     bool preserve_reasoning;

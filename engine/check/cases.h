@@ -95,6 +95,10 @@ void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *sha
 
 void moe_check_sift(const moe_checker *checker, moe_type type, int tokens, int rows, int cols);
 
+/* A vision tower's norms and curves, and its attention. */
+void moe_check_tower_rows(const moe_checker *checker, int tokens, int width);
+void moe_check_patches(const moe_checker *checker, int heads, int head_size, int count);
+
 /* Each filter has another kind of row, of MOE_ROW_KINDS. The first few are everyday ones. */
 #define MOE_ROW_KINDS 12
 void moe_check_shortlist(const moe_checker *checker, int filters, int vocab);

@@ -55,6 +55,12 @@ static void check_each_type(const moe_checker *checker, int tokens, int rows)
         moe_check_project(checker, &(moe_project_case){.tokens = tokens, WIDTH, {{type, rows}}});
 }
 
+static void check_tower(const moe_checker *checker)
+{
+    moe_check_tower_rows(checker, BATCH, 1152);
+    moe_check_patches(checker, 16, 72, 2052);
+}
+
 static void check_ends(const moe_checker *checker)
 {
     moe_check_lookup(checker, MOE_Q8_0, BATCH, WIDTH, MOE_LAID_PACKED);
@@ -140,11 +146,13 @@ void moe_check_large(const moe_checker *checker)
     check_attention(checker, MOE_F16, BATCH - 3, 1500);
     check_packed_attention(checker, 1, 40000);
     check_packed_attention(checker, 77, 3001);
+    check_tower(checker);
 }
 
 void moe_check_workload(const moe_checker *checker)
 {
     check_ends(checker);
+    check_tower(checker);
     check_layers(checker, 1);
     check_layers(checker, 4);
     check_layers(checker, 32);

@@ -59,10 +59,11 @@ static int run_steps(moe_forward *forward, const int32_t *text, float *out, moe_
     static const int32_t pages[][2] = {{3, 1}, {0, 2}};
     static const moe_save save = {2, 2};
     const moe_chunk steps[][2] = {
-        {{text, 31, 0, pages[0], 1, 1, NULL, 0, 0}, {text + 31, 3, 0, pages[1], 0, 2, &save, 1, 0}},
-        {{text + 34, 1, 31, pages[0], 1, 1, NULL, 0, 0},
-         {text + 35, 1, 2, pages[1], 2, 1, NULL, 0, 0}},
-        {{text + 36, 1, 32, pages[0], 1, 1, NULL, 0, 0}},
+        {{text, 31, 0, pages[0], 1, .outputs = 1},
+         {text + 31, 3, 0, pages[1], 0, 2, &save, .save_count = 1}},
+        {{text + 34, 1, 31, pages[0], 1, .outputs = 1},
+         {text + 35, 1, 2, pages[1], 2, .outputs = 1}},
+        {{text + 36, 1, 32, pages[0], 1, .outputs = 1}},
     };
     for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
         const size_t count = (size_t)VOCAB * (steps[i][0].outputs + steps[i][1].outputs);
@@ -98,7 +99,7 @@ static int run_drafts(moe_forward *forward, const int32_t *text, float *out, moe
             *best = i && *best > guesses[i].logit ? *best : guesses[i].logit;
     }
     logits =
-        moe_forward_step(forward, &(moe_chunk){text + 34, 3, 33, pages, 1, 3, NULL, 0, 0}, 1, err);
+        moe_forward_step(forward, &(moe_chunk){text + 34, 3, 33, pages, 1, .outputs = 3}, 1, err);
     if (logits)
         memcpy(out + 3 * VOCAB, logits, sizeof(float) * 3 * VOCAB);
     return logits ? 0 : -1;

@@ -56,6 +56,18 @@ static census take_census(const moe_weights *weights)
     return found;
 }
 
+static unsigned types_of(const moe_tower *tower)
+{
+    unsigned found = 1U << tower->embedding.matrix.type | 1U << tower->merge_up.matrix.type |
+                     1U << tower->merge_down.matrix.type;
+    for (int i = 0; i < tower->block_count; i++) {
+        const moe_tower_block *block = &tower->blocks[i];
+        found |= 1U << block->mixed.matrix.type | 1U << block->out.matrix.type |
+                 1U << block->up.matrix.type | 1U << block->down.matrix.type;
+    }
+    return found;
+}
+
 static int least_cols(moe_type type)
 {
     return moe_types[type].block_values > 32 ? moe_types[type].block_values : 32;
@@ -132,7 +144,13 @@ static void check_mixers(const moe_checker *checker, const moe_self_test_options
 static void check_model(const moe_checker *checker, const moe_self_test_options *options)
 {
     const moe_shape *shape = &options->weights->shape;
-    const census found = take_census(options->weights);
+    const moe_tower *tower = options->tower;
+    census found = take_census(options->weights);
+    if (tower) {
+        found.projected |= types_of(tower);
+        moe_check_tower_rows(checker, FEW, tower->width);
+        moe_check_patches(checker, 1, tower->width / tower->heads, 2 * CHUNK);
+    }
     moe_check_lookup(checker, options->weights->embedding.type, 2, COLS, MOE_LAID_PACKED);
     moe_check_add_norm(checker, 2, shape->width, true);
     if (shape->experts)

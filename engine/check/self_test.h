@@ -2,7 +2,7 @@
 #ifndef MOE_CHECK_SELF_TEST_H
 #define MOE_CHECK_SELF_TEST_H
 
-#include "engine/model/weights.h"
+#include "engine/model/vision/tower.h"
 #include "engine/moe.h"
 #include "kernels/gpu.h"
 
@@ -10,6 +10,7 @@ typedef struct moe_self_test_options {
     const moe_gpu_library *library;
     moe_gpu_options gpu;        /* of the engine's own device; the arena is ignored */
     const moe_weights *weights; /* only types and shapes are read */
+    const moe_tower *tower;     /* likewise; NULL unless the card runs it */
     moe_type key_type, value_type;
     int batch; /* the most tokens in one step */
     void (*dropped)(void *context, moe_variant variant, const char *why);

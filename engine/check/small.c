@@ -322,6 +322,11 @@ void moe_check_small(const moe_checker *checker)
     for (size_t i = 0; i < COUNT(deltanets); i++)
         moe_check_deltanet(checker, &deltanets[i]);
     check_many_runs(checker);
+    moe_check_tower_rows(checker, 9, 1301);
+    moe_check_tower_rows(checker, 1, 24);
+    moe_check_patches(checker, 2, 72, 164);
+    moe_check_patches(checker, 3, 12, 4);
+    moe_check_patches(checker, 1, 64, 68);
     for (moe_placing placing = MOE_PLACED_WHOLE; placing <= MOE_PLACED_LAST_LAYER; placing++)
         moe_check_model(checker, false, placing);
     moe_check_drafts(checker, MOE_PLACED_WHOLE);

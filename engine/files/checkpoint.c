@@ -6,7 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static int read_path(moe_checkpoint *checkpoint, const char *path, moe_error *err)
+typedef int reader(moe_checkpoint *checkpoint, moe_error *err);
+
+static int read_path(moe_checkpoint *checkpoint, const char *path, reader *read_gguf,
+                     moe_error *err)
 {
     checkpoint->path = strdup(path);
     checkpoint->index = json_object();
@@ -16,24 +19,34 @@ static int read_path(moe_checkpoint *checkpoint, const char *path, moe_error *er
     struct stat status;
     const bool folder = !stat(path, &status) && S_ISDIR(status.st_mode);
     checkpoint->format = folder ? MOE_FORMAT_FOLDER : MOE_FORMAT_GGUF;
-    if (folder ? moe_read_folder(checkpoint, err) : moe_read_gguf(checkpoint, err))
+    if (folder ? moe_read_folder(checkpoint, err) : read_gguf(checkpoint, err))
         return -1;
     moe_vocab_add_usual_stops(&checkpoint->vocab);
     return checkpoint->template.failed ? moe_fail_memory(err) : 0;
 }
 
-moe_checkpoint *moe_checkpoint_open(const char *path, moe_error *err)
+static moe_checkpoint *open_with(const char *path, reader *read_gguf, moe_error *err)
 {
     moe_checkpoint *checkpoint = calloc(1, sizeof(*checkpoint));
     if (!checkpoint) {
         moe_fail_memory(err);
         return NULL;
     }
-    if (read_path(checkpoint, path, err)) {
+    if (read_path(checkpoint, path, read_gguf, err)) {
         moe_checkpoint_close(checkpoint);
         return NULL;
     }
     return checkpoint;
+}
+
+moe_checkpoint *moe_checkpoint_open(const char *path, moe_error *err)
+{
+    return open_with(path, moe_read_gguf, err);
+}
+
+moe_checkpoint *moe_checkpoint_open_tower(const char *path, moe_error *err)
+{
+    return open_with(path, moe_read_mmproj, err);
 }
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint)
@@ -117,7 +130,7 @@ moe_advice moe_checkpoint_advice(const moe_checkpoint *checkpoint)
 moe_keys moe_checkpoint_keys(const moe_checkpoint *checkpoint, const char **file, moe_error *err)
 {
     moe_keys keys = {.object = checkpoint->settings, .err = err};
-    if (checkpoint->format == MOE_FORMAT_GGUF)
+    if (checkpoint->format == MOE_FORMAT_GGUF && checkpoint->architecture)
         keys.prefix = checkpoint->architecture->names[MOE_FORMAT_GGUF];
     *file = checkpoint->settings_path ? checkpoint->settings_path : checkpoint->path;
     return keys;

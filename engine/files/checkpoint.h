@@ -11,6 +11,8 @@ typedef struct moe_checkpoint moe_checkpoint;
 
 /* Maps the files and reads their headers. Errors name the file and the cause. */
 moe_checkpoint *moe_checkpoint_open(const char *path, moe_error *err);
+/* Also a folder, or else an mmproj file, which has no architecture and no vocabulary. */
+moe_checkpoint *moe_checkpoint_open_tower(const char *path, moe_error *err);
 void moe_checkpoint_close(moe_checkpoint *checkpoint);
 
 moe_format moe_checkpoint_format(const moe_checkpoint *checkpoint);
@@ -40,6 +42,10 @@ moe_advice moe_checkpoint_advice(const moe_checkpoint *checkpoint);
  * config.json with text_config merged in. *file is where they came from.
  */
 moe_keys moe_checkpoint_keys(const moe_checkpoint *checkpoint, const char **file, moe_error *err);
+
+/* Of a folder: the object in one of its files, which is empty if there is no such file. */
+json_t *moe_checkpoint_read_json(const moe_checkpoint *checkpoint, const char *name,
+                                 moe_error *err);
 
 #define MOE_MAX_RANK 8
 

@@ -293,3 +293,12 @@ int moe_read_folder(moe_checkpoint *checkpoint, moe_error *err)
         return moe_fail_in_file(err, in.path);
     return 0;
 }
+
+json_t *moe_checkpoint_read_json(const moe_checkpoint *checkpoint, const char *name, moe_error *err)
+{
+    folder in = {.checkpoint = (moe_checkpoint *)checkpoint, .err = err};
+    json_t *object = read_optional_object(&in, name);
+    if (!object)
+        moe_fail_in_file(err, in.path);
+    return object;
+}

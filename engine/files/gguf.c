@@ -94,12 +94,18 @@ static int read_other_shards(moe_checkpoint *checkpoint, split shard, moe_error 
     return 0;
 }
 
+static bool is_tower(moe_keys *general)
+{
+    return !strcmp(moe_key_text(general, "type", ""), "mmproj") ||
+           !strcmp(moe_key_text(general, "architecture", ""), "clip");
+}
+
 static int identify(moe_checkpoint *checkpoint, moe_error *err)
 {
     moe_keys keys = {.object = checkpoint->settings, .prefix = "general", .err = err};
     const char *type = moe_key_text(&keys, "type", "model");
     const char *name = moe_key_text(&keys, "architecture", "");
-    if (!strcmp(type, "mmproj") || !strcmp(name, "clip"))
+    if (is_tower(&keys))
         return moe_fail(err, MOE_E_INVALID,
                         "a vision tower (mmproj), not a language model; name the model's own file");
     if (!strcmp(type, "adapter") || !strcmp(type, "imatrix"))
@@ -225,4 +231,15 @@ int moe_read_gguf(moe_checkpoint *checkpoint, moe_error *err)
         read_vocab(&checkpoint->vocab, &header, err) || read_template_and_advice(checkpoint, err))
         return moe_fail_in_file(err, checkpoint->path);
     return read_other_shards(checkpoint, first, err);
+}
+
+int moe_read_mmproj(moe_checkpoint *checkpoint, moe_error *err)
+{
+    moe_gguf_header header;
+    int status = moe_gguf_add_file(checkpoint, checkpoint->path, &header, err);
+    checkpoint->settings = header.settings;
+    moe_keys keys = {.object = header.settings, .prefix = "general", .err = err};
+    if (!status && !is_tower(&keys))
+        status = moe_fail(err, MOE_E_INVALID, "not a vision tower; name the model's mmproj file");
+    return status ? moe_fail_in_file(err, checkpoint->path) : 0;
 }

@@ -30,8 +30,9 @@ struct moe_checkpoint {
     moe_advice advice;
 };
 
-/* Both fill a zeroed checkpoint that has its path. Their errors name the file. */
+/* These fill a zeroed checkpoint that has its path. Their errors name the file. */
 int moe_read_gguf(moe_checkpoint *checkpoint, moe_error *err);
+int moe_read_mmproj(moe_checkpoint *checkpoint, moe_error *err);
 int moe_read_folder(moe_checkpoint *checkpoint, moe_error *err);
 
 /* The errors of the rest do not. */

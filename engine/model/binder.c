@@ -23,6 +23,16 @@ void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size)
     return block;
 }
 
+void moe_free_blocks(moe_buf *blocks)
+{
+    for (size_t at = 0; at < blocks->size; at += sizeof(void *)) {
+        void *block;
+        memcpy((void *)&block, blocks->data + at, sizeof(block));
+        free(block);
+    }
+    moe_buf_free(blocks);
+}
+
 void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *format, ...)
 {
     if (binder->failed)
@@ -41,15 +51,32 @@ void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *for
     moe_fail_in_file(binder->err, tensor ? tensor->file : moe_checkpoint_path(binder->checkpoint));
 }
 
-const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role)
+static const moe_tensor *find_named(const moe_binder *binder, const char *name)
 {
-    const moe_name name = moe_name_of(&binder->naming, role);
-    const moe_tensor *tensor = moe_checkpoint_find(binder->checkpoint, name.text);
+    const moe_tensor *tensor = moe_checkpoint_find(binder->checkpoint, name);
     if (tensor || binder->naming.format == MOE_FORMAT_GGUF)
         return tensor;
-    char packed[sizeof(name.text) + 8]; /* as compressed-tensors calls it */
-    snprintf(packed, sizeof(packed), "%s_packed", name.text);
+    char packed[sizeof(moe_name) + 8]; /* as compressed-tensors calls it */
+    snprintf(packed, sizeof(packed), "%s_packed", name);
     return moe_checkpoint_find(binder->checkpoint, packed);
+}
+
+const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role)
+{
+    return find_named(binder, moe_name_of(&binder->naming, role).text);
+}
+
+bool moe_is_input_scale(const char *name)
+{
+    static const char *const ends[] = {
+        ".input_scale", ".input_global_scale", ".activation_scale", ".q_scale", ".k_scale",
+        ".v_scale",
+    };
+    const char *end = strrchr(name, '.');
+    for (size_t i = 0; end && i < sizeof(ends) / sizeof(*ends); i++)
+        if (!strcmp(end, ends[i]))
+            return true;
+    return false;
 }
 
 /* Dimensions of 1 do not affect the layout, and writers keep or drop them freely. */
@@ -67,6 +94,15 @@ static bool same_shape(const moe_tensor *a, const moe_tensor *b)
     uint64_t a_dims[MOE_MAX_RANK], b_dims[MOE_MAX_RANK];
     const int rank = squeeze(a_dims, a);
     return rank == squeeze(b_dims, b) && !memcmp(a_dims, b_dims, (size_t)rank * sizeof(*a_dims));
+}
+
+static bool flattens_to(const moe_tensor *tensor, int cols, int rows)
+{
+    double values = 1;
+    for (int i = 0; i < tensor->rank; i++)
+        values *= (double)tensor->dims[i];
+    return tensor->rank && tensor->dims[tensor->rank - 1] == (uint64_t)rows &&
+           values == (double)cols * rows;
 }
 
 /* In the order in which the format's own tools print it. */
@@ -88,7 +124,7 @@ bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int 
     };
     size_t total;
     binder->bound[tensor - moe_checkpoint_tensors(binder->checkpoint, &total)] = true;
-    if (same_shape(tensor, &expected))
+    if (same_shape(tensor, &expected) || (binder->flattens && flattens_to(tensor, cols, rows)))
         return true;
     char found_text[192], expected_text[192];
     write_shape(found_text, sizeof(found_text), tensor, binder->naming.format);
@@ -122,15 +158,14 @@ moe_matrix moe_stacked(const moe_bound_stack *stack, int index)
     return matrix;
 }
 
-moe_bound_stack moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols)
+moe_bound_stack moe_bind_named(moe_binder *binder, const char *name, int count, int rows, int cols)
 {
     const moe_bound_stack none = {0};
     if (binder->failed)
         return none;
-    const moe_name name = moe_name_of(&binder->naming, role);
-    const moe_tensor *tensor = moe_bind_find(binder, role);
+    const moe_tensor *tensor = find_named(binder, name);
     if (!tensor) {
-        moe_bind_fail(binder, NULL, "tensor %s is missing", name.text);
+        moe_bind_fail(binder, NULL, "tensor %s is missing", name);
         return none;
     }
     const moe_type type = tensor->type;
@@ -145,8 +180,13 @@ moe_bound_stack moe_bind_stack(moe_binder *binder, moe_role role, int count, int
 
     moe_bound_stack stack = {
         .first = {type, rows, cols, tensor->data, moe_row_bytes(type, (size_t)cols), .scale = 1}};
-    moe_bind_scales(binder, &stack, count, name.text);
+    moe_bind_scales(binder, &stack, count, name);
     return binder->failed ? none : stack;
+}
+
+moe_bound_stack moe_bind_stack(moe_binder *binder, moe_role role, int count, int rows, int cols)
+{
+    return moe_bind_named(binder, moe_name_of(&binder->naming, role).text, count, rows, cols);
 }
 
 moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols)
@@ -154,9 +194,9 @@ moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols
     return moe_bind_stack(binder, role, 1, rows, cols).first;
 }
 
-float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols)
+float *moe_bind_named_floats(moe_binder *binder, const char *name, int rows, int cols)
 {
-    const moe_matrix view = moe_bind_matrix(binder, role, rows, cols);
+    const moe_matrix view = moe_bind_named(binder, name, 1, rows, cols).first;
     const size_t count = (size_t)rows * (size_t)cols;
     float *values = moe_bind_allocate(binder, count, sizeof(float));
     if (!values)
@@ -166,9 +206,14 @@ float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols)
     for (size_t i = 0; i < count; i++) {
         values[i] *= view.scale;
         if (!isfinite(values[i])) {
-            moe_bind_fail(binder, moe_bind_find(binder, role), "holds a value that is not finite");
+            moe_bind_fail(binder, find_named(binder, name), "holds a value that is not finite");
             return NULL;
         }
     }
     return values;
+}
+
+float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols)
+{
+    return moe_bind_named_floats(binder, moe_name_of(&binder->naming, role).text, rows, cols);
 }

@@ -14,11 +14,14 @@ typedef struct moe_binder {
     bool *bound;     /* for each tensor of the checkpoint */
     moe_buf *blocks; /* pointers to all that was allocated, for the caller to free */
     moe_error *err;
+    bool flattens; /* a row may have any shape, as a convolution's kernel does */
     bool failed;
 } moe_binder;
 
 /* Zeroed memory that is recorded in `blocks`. */
 void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size);
+
+void moe_free_blocks(moe_buf *blocks);
 
 /* Blames the file of `tensor`, or the whole checkpoint if that is NULL. */
 MOE_PRINTF(3)
@@ -40,6 +43,13 @@ moe_matrix moe_bind_matrix(moe_binder *binder, moe_role role, int rows, int cols
 
 /* A copy of a small tensor, whose values are all finite. */
 float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols);
+
+/* The same two for a tensor that has no role. */
+moe_bound_stack moe_bind_named(moe_binder *binder, const char *name, int count, int rows, int cols);
+float *moe_bind_named_floats(moe_binder *binder, const char *name, int rows, int cols);
+
+/* Whether it scales activations or the KV cache, which here have scales of their own. */
+bool moe_is_input_scale(const char *name);
 
 /* For scales.c. Fails unless the tensor has the shape, whose contiguous dimension comes first. */
 bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int rows, int count);

@@ -59,7 +59,7 @@ static int predict_with_mtp(moe_pass *p)
 static int run_layers(const moe_forward *f, moe_error *err)
 {
     moe_pass p = moe_pass_at(f, f->embedding_home, err);
-    p.at->device->ops->lookup(p.at->device, p.x, &f->embedding, p.at->tokens, p.tokens);
+    moe_embed(f, p.x);
     for (int i = 0; i < f->shape.layers; i++) {
         const moe_placed_layer *layer = &f->layers[i];
         if (f->unwanted && f->unwanted(f->context))

@@ -77,9 +77,20 @@ moe_expert_counts moe_forward_take_counts(moe_forward *forward);
  */
 void moe_forward_use_pages(moe_forward *forward, int pages);
 
+/* An image in a sequence. It has a token for each place of its grid, row by row. */
+typedef struct moe_image_span {
+    int at, rows, cols;
+    const float *embeddings; /* [token][width]; read only by a step that has some of its tokens */
+} moe_image_span;
+
+static inline int moe_span_end(const moe_image_span *image)
+{
+    return image->at + image->rows * image->cols;
+}
+
 /* What one sequence adds in a step. */
 typedef struct moe_chunk {
-    const int32_t *tokens; /* valid ids */
+    const int32_t *tokens; /* valid ids, or negative within an image */
     int count;             /* 1 or more */
     int past;              /* tokens already computed; at 0 the slot's old state is ignored */
     const int32_t *pages;  /* enough for past + count; no other chunk writes to them */
@@ -88,6 +99,8 @@ typedef struct moe_chunk {
     const moe_save *saves;
     int save_count; /* a step has at most capacity.slots in all */
     int drafts;     /* the last tokens, after the first and any save; a step has capacity.drafts */
+    const moe_image_span *images; /* all of the sequence's, in order */
+    int image_count;
 } moe_chunk;
 
 /*

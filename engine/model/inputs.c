@@ -2,7 +2,6 @@
  * What a step tells its devices. It is packed, so that one copy takes it to a GPU. The lists of
  * pages, which grow with the context, stay on each GPU and only their changes are sent.
  */
-#include <math.h>
 #include <string.h>
 
 #include "engine/model/offload/offload.h"
@@ -77,16 +76,6 @@ static int count_step(const moe_forward *f, const moe_chunk *chunks, int count, 
     return 0;
 }
 
-/* The angle is a float product, as in the reference; every device gets these same values. */
-static void write_turns(const moe_forward *f, float *turn, int position)
-{
-    for (int i = 0; i < f->shape.rotary / 2; i++) {
-        sincosf((float)position * f->frequencies[i], &turn[2 * i + 1], &turn[2 * i]);
-        turn[2 * i] *= f->turn_scale;
-        turn[2 * i + 1] *= f->turn_scale;
-    }
-}
-
 /* `before` counts the step's earlier chunks. */
 static void write_chunk(const moe_forward *f, const packing *at, const moe_chunk *chunk,
                         const moe_step_counts *before)
@@ -107,9 +96,9 @@ static void write_chunk(const moe_forward *f, const packing *at, const moe_chunk
                      .saves = chunk->save_count,
                      .drafts = chunk->drafts,
                      .first_draft = before->drafts};
-    memcpy(tokens, chunk->tokens, chunk->count * sizeof(int32_t));
     for (int i = 0; i < chunk->count; i++)
-        write_turns(f, turns + (size_t)i * f->shape.rotary, chunk->past + i);
+        tokens[i] = chunk->tokens[i] < 0 ? 0 : chunk->tokens[i];
+    moe_write_turns(f, chunk, turns);
     for (int i = 0; i < chunk->save_count; i++)
         saves[i] = chunk->saves[i];
     for (int i = 0; i < chunk->outputs; i++)
@@ -217,6 +206,7 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bo
     if (count_step(forward, chunks, count, drafting, &used, err))
         return -1;
     forward->counts = used;
+    forward->chunks = chunks;
     moe_gather(forward, false);
     if (claim_memory(forward, chunks, count, drafting, err))
         return -1;

@@ -35,8 +35,7 @@ static void embed(const moe_pass *p)
 {
     const moe_forward *f = p->f;
     const moe_stage *table = &f->stages[f->embedding_home], *s = p->at;
-    table->device->ops->lookup(table->device, table == s ? s->x : f->mtp.embedded, &f->embedding,
-                               table->tokens, p->tokens);
+    moe_embed(f, table == s ? s->x : f->mtp.embedded);
     if (table != s)
         s->device->ops->upload(s->device, s->x, f->mtp.embedded, moe_pass_bytes(p, f->shape.width));
 }

@@ -109,9 +109,10 @@ struct moe_forward {
     moe_matrix embedding, head;
     const float *final_gain;
 
-    moe_step_counts counts; /* of the last step to start */
-    bool unfinished;        /* a GPU may still be copying its pinned buffers */
-    bool gathering;         /* the step's work, to replay it */
+    moe_step_counts counts;  /* of the last step to start */
+    const moe_chunk *chunks; /* its, until it has started */
+    bool unfinished;         /* a GPU may still be copying its pinned buffers */
+    bool gathering;          /* the step's work, to replay it */
     int pages_used;
     moe_shortlisting shortlisting;
     moe_selection_room on_host, on_gpu;
@@ -161,6 +162,14 @@ moe_limits moe_limits_of(const moe_weights *weights, const moe_capacity *capacit
 /* With no `gpus` and no devices it only counts. Running out of room shows in the accounts. */
 int moe_place_weights(moe_forward *forward, const moe_weights *weights, moe_accounts *accounts,
                       const moe_gpus *gpus, moe_error *err);
+
+/* embed.c */
+
+/* [token][rotary / 2][cosine, sine] */
+void moe_write_turns(const moe_forward *forward, const moe_chunk *chunk, float *turns);
+
+/* The embeddings of the step's tokens and images, into memory of the device that has the table. */
+void moe_embed(const moe_forward *forward, float *out);
 
 /* inputs.c */
 

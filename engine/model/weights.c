@@ -221,28 +221,15 @@ static bool ends_with(const char *text, const char *end)
     return size >= tail && !strcmp(text + size - tail, end);
 }
 
-/*
- * MTP blocks, vision towers, a table that old versions of transformers saved, and scales for
- * activations and the KV cache, which here have scales of their own.
- */
+/* MTP blocks, vision towers, a table that old versions of transformers saved, and some scales. */
 static bool is_spare(const char *name, const moe_geometry *geometry)
 {
     static const char *const starts[] = {
         "mtp.",    "model.mtp.", "model.visual.", "model.language_model.visual.",
         "visual.", "v.",         "mm.",
     };
-    static const char *const ends[] = {
-        ".rotary_emb.inv_freq",
-        ".input_scale",
-        ".input_global_scale",
-        ".activation_scale",
-        ".q_scale",
-        ".k_scale",
-        ".v_scale",
-    };
-    for (size_t i = 0; i < sizeof(ends) / sizeof(*ends); i++)
-        if (ends_with(name, ends[i]))
-            return true;
+    if (ends_with(name, ".rotary_emb.inv_freq") || moe_is_input_scale(name))
+        return true;
     for (size_t i = 0; i < sizeof(starts) / sizeof(*starts); i++)
         if (starts_with(name, starts[i]))
             return true;
@@ -417,11 +404,6 @@ void moe_weights_free(moe_weights *weights)
     owner *model = (owner *)weights;
     if (!model)
         return;
-    for (size_t at = 0; at < model->blocks.size; at += sizeof(void *)) {
-        void *block;
-        memcpy((void *)&block, model->blocks.data + at, sizeof(block));
-        free(block);
-    }
-    moe_buf_free(&model->blocks);
+    moe_free_blocks(&model->blocks);
     free(model);
 }

@@ -32,7 +32,8 @@ void moe_count_cards(moe_engine_plan *engine, const moe_weights *weights)
         moe_lease *lease = &engine->leases[i];
         const size_t arena = moe_holding_total(&engine->footprint.gpus[i]);
         lease->bytes = (arena + MOE_GPU_PAGE - 1) / MOE_GPU_PAGE * MOE_GPU_PAGE +
-                       moe_gpu_context_bytes(lease->card) + MOE_GPU_CODE_BYTES;
+                       moe_gpu_context_bytes(lease->card) + MOE_GPU_CODE_BYTES +
+                       (i ? 0 : engine->tower_card);
     }
 }
 
@@ -180,6 +181,7 @@ bool moe_arrange(moe_allotment *plan)
         capacity->pages = moe_pages_for(quotas->context);
         capacity->key_type = plan->key_type;
         capacity->value_type = plan->value_type;
+        moe_count_tower(plan, engine);
         fits &= arrange_engine(engine, plan->weights);
         quotas->streams |=
             capacity->placement.streams && moe_gpu_expert_layers(engine) < moe_gpu_layers(engine);

@@ -124,6 +124,11 @@ int moe_wanted_drafts(const moe_settings *settings);
 void moe_set_drafts(moe_allotment *plan, int drafts);
 void moe_set_mtp(moe_allotment *plan, int used);
 
+/* vision.c */
+
+void moe_set_tower(moe_allotment *plan, int place);
+void moe_count_tower(const moe_allotment *plan, moe_engine_plan *engine);
+
 /* grow.c: spends what the minimums leave. */
 void moe_grow(const moe_draft *draft);
 

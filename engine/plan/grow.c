@@ -152,6 +152,7 @@ static void grow_on_cpu(const moe_growth *g)
     grow_step(g);
     grow_context(g, NEEDED_CONTEXT);
     grow_cache(g, least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
+    moe_add_tower(g, false);
     grow_drafts(g);
     add_mtp(g);
     moe_attempt(g, set_f16_context,
@@ -169,6 +170,7 @@ static void grow_on_cards(const moe_growth *g)
     const bool partly = !has_all_layers(plan);
     if (partly)
         moe_hold(plan);
+    moe_add_tower(g, !partly);
     moe_start_offload(g, EARLY_STREAMED_BATCH);
     grow_drafts(g);
     if (!partly)

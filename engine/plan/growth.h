@@ -32,6 +32,9 @@ void moe_grow_batch(const moe_growth *g, int widest);
 /* From here on, nothing may push a layer or its experts off the cards. */
 void moe_hold(moe_allotment *plan);
 
+/* vision.c: on the cards if it may and fits, and otherwise on the CPU. */
+void moe_add_tower(const moe_growth *g, bool may_use_cards);
+
 /* offload.c */
 
 /* Makes room for a cache in borrowed memory, and for streaming steps of up to `batch` tokens. */

@@ -37,15 +37,19 @@ static int start_small(moe_allotment *plan, moe_error *err)
                         "batch %d is less than parallel %d: each running request needs a token in "
                         "every step",
                         settings->batch, settings->parallel);
-    *plan = (moe_allotment){.settings = settings,
-                            .weights = plan->weights,
-                            .with_mtp = plan->with_mtp,
-                            .mtp_file = plan->mtp_file,
-                            .mtp_fault = plan->mtp_fault,
-                            .cards = plan->cards,
-                            .files = plan->files,
-                            .left_out = plan->left_out,
-                            .engine_count = settings->engines};
+    *plan = (moe_allotment){
+        .settings = settings,
+        .weights = plan->weights,
+        .with_mtp = plan->with_mtp,
+        .mtp_file = plan->mtp_file,
+        .mtp_fault = plan->mtp_fault,
+        .tower = plan->tower,
+        .tower_fault = plan->tower_fault,
+        .tower_place = plan->tower && settings->vision.path[0] ? MOE_TOWER_ON_CPU : MOE_NO_TOWER,
+        .cards = plan->cards,
+        .files = plan->files,
+        .left_out = plan->left_out,
+        .engine_count = settings->engines};
     const int parallel = most(settings->parallel, 1);
     plan->quotas = (moe_quotas){
         .parallel = parallel,

@@ -2,6 +2,7 @@
 #ifndef MOE_PLAN_PLAN_H
 #define MOE_PLAN_PLAN_H
 
+#include "engine/model/vision/sight.h"
 #include "engine/plan/machine.h"
 #include "engine/plan/survey.h"
 #include "engine/run/scheduler.h"
@@ -26,7 +27,14 @@ typedef struct moe_engine_plan {
     moe_lease leases[MOE_MAX_GPUS]; /* one for each of the placement's GPUs */
     moe_bounds layers, experts;     /* how many layers the planner may still put on cards */
     int expert_room;                /* layers whose experts would fit the cards, without a cache */
+    uint64_t tower_ram, tower_card; /* what a vision tower takes; the card is its first */
 } moe_engine_plan;
+
+typedef enum {
+    MOE_NO_TOWER,
+    MOE_TOWER_ON_CPU,
+    MOE_TOWER_ON_GPU,
+} moe_tower_place;
 
 /* One model's part of the machine. */
 typedef struct moe_allotment {
@@ -36,13 +44,16 @@ typedef struct moe_allotment {
     const moe_weights *with_mtp; /* or NULL, like the next two */
     const char *mtp_file;        /* if the block has its own */
     const char *mtp_fault;       /* why a block is of no use; may be empty */
-    const moe_cards *cards;      /* NULL if its settings want none */
-    int files;                   /* equal for models that map the same files */
+    const moe_tower *tower;      /* or NULL, like the next */
+    const char *tower_fault;
+    const moe_cards *cards; /* NULL if its settings want none */
+    int files;              /* equal for models that map the same files */
 
     /* Planned. The engines differ only in their cards, their placement and their threads. */
     unsigned left_out; /* a bit for each card that it does better without */
     moe_quotas quotas;
     moe_type key_type, value_type;
+    moe_tower_place tower_place;
     int engine_count;
     moe_engine_plan engines[MOE_MAX_ENGINES];
     uint64_t weight_bytes; /* that the CPU of any of its engines reads */
@@ -73,6 +84,12 @@ static inline uint64_t moe_disk_share(const moe_allotment *plan)
 {
     return plan->quotas.cache_bytes ? plan->settings->disk_size / (uint64_t)plan->engine_count : 0;
 }
+
+/* Of a model with a tower: the most tokens of an image, and the rows of embeddings that are kept.
+ */
+int moe_image_budget(const moe_allotment *plan);
+int moe_kept_image_rows(const moe_allotment *plan);
+moe_sight_options moe_sight_options_of(const moe_allotment *plan, const moe_engine_plan *engine);
 
 /* For messages: "512 MiB" or "20.49 GiB". */
 typedef struct moe_size_text {

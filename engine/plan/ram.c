@@ -59,7 +59,7 @@ uint64_t moe_engine_ram(const moe_allotment *plan, const moe_engine_plan *engine
 {
     const moe_quotas *quotas = &plan->quotas;
     const uint64_t disk = moe_disk_share(plan);
-    return engine->footprint.ram + moe_scheduler_bytes(quotas) +
+    return engine->footprint.ram + engine->tower_ram + moe_scheduler_bytes(quotas) +
            (disk ? moe_archive_bytes(quotas->page_bytes, quotas->page_bytes + quotas->state_bytes,
                                      disk)
                  : 0);

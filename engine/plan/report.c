@@ -82,6 +82,29 @@ static void say_speculation(const writer *out, const moe_allotment *plan)
         say(out, MOE_LOG_WARN, "the MTP block is not used: %s", plan->mtp_fault);
 }
 
+static const char *const tower_places[] = {"off", "cpu", "gpu"};
+
+static void say_vision(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
+{
+    const bool yielded = has_cards(plan) && !plan->settings->vision.on_cpu;
+    if (plan->tower_place == MOE_TOWER_ON_GPU)
+        say(out, MOE_LOG_NOTICE, "images: up to %d tokens each; the tower takes %s of GPU %d",
+            moe_image_budget(plan), moe_format_size(engine->tower_card).text,
+            engine->leases[0].number);
+    else if (plan->tower_place == MOE_TOWER_ON_CPU)
+        say(out, MOE_LOG_NOTICE,
+            "images: up to %d tokens each; the tower runs on the CPU%s, and takes %s of RAM",
+            moe_image_budget(plan), yielded ? " to leave the GPU's memory to the model" : "",
+            moe_format_size(engine->tower_ram).text);
+    else if (plan->tower)
+        say(out, MOE_LOG_WARN,
+            "images are left out, since no room is left for the vision tower; naming the folder "
+            "with \"mmproj\" puts it before the context");
+    else if (plan->tower_fault && plan->tower_fault[0])
+        say(out, MOE_LOG_WARN, "images are left out, since the vision tower is of no use: %s",
+            plan->tower_fault);
+}
+
 static void say_offload(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
 {
     const moe_placement *placement = &engine->capacity.placement;
@@ -193,6 +216,7 @@ void moe_describe_plan(const moe_allotment *plan, int engine, moe_line_sink sink
     say_table(&out, plan, &plan->engines[engine]);
     say_offload(&out, plan, &plan->engines[engine]);
     say_speculation(&out, plan);
+    say_vision(&out, plan, &plan->engines[engine]);
     say_warnings(&out, plan, &plan->engines[engine]);
 }
 
@@ -260,6 +284,9 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     put_count(out, "batch", plan->quotas.batch);
     put_text(out, "speculate", sources_of(&plan->quotas.speculation));
     put_count(out, "drafts", plan->quotas.speculation.drafts);
+    put_text(out, "vision", tower_places[plan->tower_place]);
+    if (plan->tower_place != MOE_NO_TOWER)
+        put_count(out, "image_tokens", moe_image_budget(plan));
     put_count(out, "engines", plan->engine_count);
     put_count(out, "threads", plan->engines->capacity.cpu.threads);
     put_flag(out, "mlock", plan->lock);

@@ -64,6 +64,17 @@ static int most_drafts(const moe_scheduler *scheduler, const moe_sequence *seque
     return tokens > 1 ? least(tokens - 1, scheduler->roster.quotas.speculation.depth) : 0;
 }
 
+/* A copy must stop before an image, which no reply can hold. */
+static int most_copies(const moe_sequence *sequence, int most)
+{
+    const moe_task *task = sequence->task;
+    const int next = sequence->record.echo.next;
+    for (int i = 0; i < most && next + i < task->prompt_count; i++)
+        if (task->prompt[next + i] < 0)
+            return i;
+    return most;
+}
+
 static moe_offer best_offer(moe_scheduler *scheduler, moe_sequence *sequence)
 {
     const moe_speculation *rules = &scheduler->roster.quotas.speculation;
@@ -71,7 +82,8 @@ static moe_offer best_offer(moe_scheduler *scheduler, moe_sequence *sequence)
     const int most = most_drafts(scheduler, sequence);
     const bool echoes =
         sequence->record.echo.length >= (rules->steady ? LEAST_STEADY : MOE_SHORTEST_ECHO);
-    const moe_offer copied = offer_from(drafter, sequence, MOE_DRAFT_COPY, echoes ? most : 0);
+    const moe_offer copied =
+        offer_from(drafter, sequence, MOE_DRAFT_COPY, echoes ? most_copies(sequence, most) : 0);
     if (!rules->mtp)
         return copied;
     const moe_offer guessed = offer_from(drafter, sequence, MOE_DRAFT_MTP, most);
@@ -203,7 +215,9 @@ static int list_round(const moe_scheduler *scheduler)
                                                .past = own->past + earlier,
                                                .pages = own->pages,
                                                .slot = own->slot,
-                                               .drafts = earlier > 0};
+                                               .drafts = earlier > 0,
+                                               .images = own->images,
+                                               .image_count = own->image_count};
     }
     return count;
 }

@@ -77,7 +77,8 @@ static void gather_edits(moe_filters *filters, const moe_draw *draw)
     const moe_sampling *sampling = &task->sampling;
     const bool repetition = sampling->repetition_penalty != 1;
     for (int i = 0; repetition && i < task->prompt_count; i++)
-        edit_of(filters, task->prompt[i])->seen = 1;
+        if (task->prompt[i] >= 0)
+            edit_of(filters, task->prompt[i])->seen = 1;
     if (repetition || sampling->presence_penalty != 0 || sampling->frequency_penalty != 0)
         for (int i = 0; i < draw->reply_count; i++)
             edit_of(filters, draw->reply[i])->seen += 2;

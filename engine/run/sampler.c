@@ -280,7 +280,7 @@ static void penalize(moe_sampler *sampler, const moe_sampling *sampling, const i
 {
     const float repetition = sampling->repetition_penalty;
     for (int i = 0; i < count; i++) {
-        const uint32_t seen = sampler->seen[tokens[i]];
+        const uint32_t seen = tokens[i] < 0 ? 0 : sampler->seen[tokens[i]];
         if (!seen)
             continue;
         sampler->seen[tokens[i]] = 0;
@@ -303,7 +303,8 @@ static void apply_penalties(moe_sampler *sampler, const moe_draw *draw)
     if (!prompt_count && sampling->presence_penalty == 0 && sampling->frequency_penalty == 0)
         return;
     for (int i = 0; i < prompt_count; i++)
-        sampler->seen[task->prompt[i]] = 1;
+        if (task->prompt[i] >= 0)
+            sampler->seen[task->prompt[i]] = 1;
     for (int i = 0; i < draw->reply_count; i++)
         sampler->seen[draw->reply[i]] += 2;
     penalize(sampler, sampling, task->prompt, prompt_count);

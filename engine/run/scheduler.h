@@ -77,6 +77,12 @@ typedef struct moe_receiver {
      * has room. The first token of every choice follows what is said for choice 0.
      */
     void (*constrain)(moe_request *request, int task, int choice, moe_constraint *constraint);
+    /*
+     * Only for tasks with images. Sets embeddings that last for this step, or leaves them NULL and
+     * sees to it that a step is tried when that may have changed. Failing ends the request.
+     */
+    int (*look)(moe_request *request, int task, int image, const float **embeddings,
+                moe_error *err);
 } moe_receiver;
 
 /* The caller owns it, zeroes it and fills the first part. `token` returns true to end a choice. */

@@ -25,11 +25,6 @@ static int find(const char *word, words list, int count)
     return -1;
 }
 
-static int not_built(const char *word, moe_error *err)
-{
-    return moe_fail(err, MOE_E_INVALID, "\"%s\" is not supported in this version", word);
-}
-
 int moe_parse_count(const char *word, int least, int most, int *out, moe_error *err)
 {
     *out = 0;
@@ -332,6 +327,31 @@ static int set_speculate(moe_settings *settings, words args, int count, moe_erro
     return 0;
 }
 
+static int set_mmproj_option(moe_vision_settings *vision, const char *word, moe_error *err)
+{
+    const char *tokens = value_of(word, "max_tokens");
+    if (!tokens && !is(word, "cpu"))
+        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not cpu or max_tokens=N", word);
+    if (tokens ? vision->tokens : vision->on_cpu)
+        return moe_fail(err, MOE_E_INVALID, "%s is given twice", tokens ? "max_tokens" : "cpu");
+    vision->on_cpu |= !tokens;
+    return tokens ? moe_parse_count(tokens, 1, MOE_MAX_IMAGE_TOKENS, &vision->tokens, err) : 0;
+}
+
+static int set_mmproj(moe_settings *settings, words args, int count, moe_error *err)
+{
+    moe_vision_settings *vision = &settings->vision;
+    vision->off = is(args[0], "off");
+    if (vision->off)
+        return count == 1 ? 0 : moe_fail(err, MOE_E_INVALID, "off takes nothing after it");
+    if (is(args[0], "cpu") || value_of(args[0], "max_tokens"))
+        return moe_fail(err, MOE_E_INVALID, "a path or auto comes first");
+    for (int i = 1; i < count; i++)
+        if (set_mmproj_option(vision, args[i], err) < 0)
+            return -1;
+    return is(args[0], "auto") ? 0 : copy_path(vision->path, args[0], err);
+}
+
 static int check_cache(const moe_settings *settings, moe_error *err)
 {
     if (settings->cache_path[0] && settings->cache_chosen && !settings->cache_size)
@@ -358,6 +378,7 @@ static const struct directive {
     {"speculate", "auto|off|mtp|ngram [depth=N] [file=PATH]", 3, set_speculate},
     {"sampling", "KEY=VALUE...", INT_MAX, set_sampling},
     {"template", "PATH", 1, set_template},
+    {"mmproj", "auto|off|PATH [cpu] [max_tokens=N]", 3, set_mmproj},
     {"cache_size", "auto|SIZE", 1, set_cache_size},
     {"cache_path", "DIR [max_size=SIZE]", 2, set_cache_path},
     {"backend", "PATH", 1, set_backend},
@@ -379,16 +400,13 @@ static int find_directive(const char *name)
 
 bool moe_settings_knows(const char *name)
 {
-    static const char *const later[] = {"mmproj"};
-    return find_directive(name) >= 0 || find(name, later, COUNT(later)) >= 0;
+    return find_directive(name) >= 0;
 }
 
 int moe_settings_set(moe_settings *settings, const char *name, const char *const *args, int n_args,
                      moe_error *err)
 {
     const int index = find_directive(name);
-    if (index < 0 && moe_settings_knows(name))
-        return not_built(name, err);
     if (index < 0)
         return moe_fail(err, MOE_E_INVALID, "unknown directive \"%s\"", name);
 

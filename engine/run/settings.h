@@ -58,6 +58,14 @@ typedef struct moe_gpu_settings {
     bool cpu_kv;
 } moe_gpu_settings;
 
+#define MOE_DEFAULT_IMAGE_TOKENS 2048
+
+typedef struct moe_vision_settings {
+    char path[PATH_MAX]; /* empty: a folder's own tower, if it has one and there is room */
+    bool off, on_cpu;
+    int tokens; /* of an image, at most */
+} moe_vision_settings;
+
 struct moe_settings {
     int engines;
     moe_gpu_settings gpu;
@@ -80,10 +88,10 @@ struct moe_settings {
     moe_speculate speculate;
     int draft_depth;
     char mtp_path[PATH_MAX];
+    moe_vision_settings vision;
     unsigned given; /* a bit for each directive met */
 };
 
-/* Whether `name` is a directive, in this version or a later one. */
 bool moe_settings_knows(const char *name);
 
 /* Bytes, or a number with k, m, g or t, which are powers of 1024. */

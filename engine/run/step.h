@@ -15,6 +15,7 @@ typedef struct moe_stop {
 typedef struct moe_seat {
     moe_sequence *sequence;
     int tokens;   /* in this step */
+    int unseen;   /* tokens of the prompt from the first image that is not ready */
     bool samples; /* they reach the end of what it has */
     const moe_stop *stops;
     int stop_count;

@@ -3,6 +3,7 @@
 #define MOE_RUN_TASK_H
 
 #include "engine/cache/marks.h"
+#include "engine/model/forward.h"
 #include "engine/moe.h"
 
 #define MOE_MAX_CHOICES 16
@@ -31,10 +32,12 @@ typedef struct moe_bias {
 
 /* One prompt, computed once, and `choices` replies to it. */
 typedef struct moe_task {
-    const int32_t *prompt; /* valid ids */
+    const int32_t *prompt; /* valid ids, but negative within an image */
     int prompt_count;      /* from 1 to the context less one */
     const moe_mark *marks; /* as in moe_query */
     int mark_count;
+    moe_image_span *images; /* the scheduler sets their embeddings */
+    int image_count;
     int choices;
     int max_tokens;  /* of each choice, 1 or more; the scheduler also stops at a full context */
     bool ignore_eos; /* stop tokens are never sampled */

@@ -125,6 +125,10 @@ static const moe_backend cpu_backend = {
     .experts = moe_cpu_experts,
     .sorted_experts = moe_cpu_sorted_experts,
     .sift = moe_cpu_sift,
+    .layer_norm = moe_cpu_layer_norm,
+    .activate = moe_cpu_activate,
+    .store_patches = moe_cpu_store_patches,
+    .attend_patches = moe_cpu_attend_patches,
 };
 
 static void lay_out(moe_cpu *cpu, const moe_limits *limits, moe_reserver *memory)

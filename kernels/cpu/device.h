@@ -100,6 +100,13 @@ void moe_cpu_experts(moe_device *device, float *sum, const moe_experts *experts,
                      const moe_choice *choices, int used, const float *in, int tokens);
 void moe_cpu_sorted_experts(moe_device *device, float *sum, const moe_experts *experts,
                             const moe_sorting *part, const float *in);
+void moe_cpu_layer_norm(moe_device *device, const moe_layer_norm *norm, int tokens);
+void moe_cpu_activate(moe_device *device, float *rows, const float *bias, moe_curve curve,
+                      int width, int tokens);
+void moe_cpu_store_patches(moe_device *device, const moe_patches *patches, const float *in,
+                           int first, int count);
+void moe_cpu_attend_patches(moe_device *device, const moe_patches *patches, float *out, int first,
+                            int count);
 void moe_cpu_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, const float *in,
                   int tokens);
 

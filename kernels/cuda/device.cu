@@ -98,6 +98,10 @@ static const moe_backend cuda_backend = {
     .shortlist = moe_cuda_shortlist,
     .norm_project = moe_cuda_norm_project,
     .mlp_experts = moe_cuda_mlp_experts,
+    .layer_norm = moe_cuda_layer_norm,
+    .activate = moe_cuda_activate,
+    .store_patches = moe_cuda_store_patches,
+    .attend_patches = moe_cuda_attend_patches,
 };
 
 static void settle_variants(moe_gpu *gpu, const moe_variants &asked, bool tensor_cores)

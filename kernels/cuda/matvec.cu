@@ -113,8 +113,9 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 #pragma unroll 1
     for (int turn = blockIdx.x; turn < job.turns; turn += gridDim.x) {
         const int index = part_of_turn(job, turn);
-        const moe_matrix matrix = job.choices ? chosen : job.parts[index + takes_up(job)].matrix;
-        take_turn<1>(job, job.parts[index], turn, matrix, input, blockIdx.y, 1);
+        if (!job.choices)
+            chosen = job.parts[index + takes_up(job)].matrix;
+        take_turn<1>(job, job.parts[index], turn, chosen, input, blockIdx.y, 1);
     }
 }
 

@@ -9,7 +9,7 @@ from tests.emulator.harness import ARCHS
 
 FAMILIES = [
     "copies", "lookup", "add_norm", "route", "shortlist", "project", "mlp", "experts", "attention",
-    "deltanet", "model", "replay", "norm_project",
+    "deltanet", "model", "replay", "norm_project", "tower_rows", "patches",
 ]  # fmt: skip
 
 

@@ -37,6 +37,8 @@ static const moe_service *service_for(uint8_t choice)
     if (!services[0]) {
         for (int i = 0; i < TEMPLATES; i++) {
             services[i] = tiny_new(NULL, 0);
+            services[i]->service.gallery =
+                moe_gallery_new(&(moe_sizing){32, 1, 4}, &(moe_digest){0});
             services[i]->service.context = i == 2 ? 64 : 2048;
         }
         tiny_set_template(services[1], strict);

@@ -16,12 +16,15 @@ from typing import Any
 
 import gguf
 from gguf import GGMLQuantizationType as Type
+from PIL import Image
 
+from tests.agreement.cases import recorded_json
 from tests.files.samples import CONFIGS, Stored, make_folder, make_gguf, update_json
 from tests.grammar.schemas import answer_schema, tool_schema
 from tests.jinja.conversations import CONVERSATIONS, HISTORIES, TOOLS, USER
 from tests.jinja.snippets import INVALID, VALID, VARIABLES
 from tests.models.scripts import json_call, xml_call
+from tests.models.vision import data_url, drawn, saved, seeing_model, write_mmproj
 from tests.models.vocabulary import CHATML, END_OF_TEXT
 from tests.tokenizer.texts import SAMPLES, random_texts
 from tests.tokenizer.vocabularies import SPLITTERS, tokenizer_json
@@ -202,6 +205,9 @@ def request_seeds() -> Iterator[bytes]:
     flags = {"add_special": True, "parse_special": False, "with_pieces": True}
     bodies += [(tokenize, {"content": "é<s>"} | more) for more in ({}, flags)]
     bodies.append((detokenize, {"tokens": [195, 169, 257, 200]}))
+    parts = [{"type": "image_url", "image_url": {"url": data_url(saved(drawn(2, 2)))}}, "a"]
+    for role in "user", "tool", "system":
+        bodies.append((apply_template, {"messages": [USER, {"role": role, "content": parts}]}))
     bodies += [(responses, body) for body in responses_bodies()]
     bodies += [(route, body) for body in messages_bodies() for route in (messages, count)]
     for number, (route, body) in enumerate(bodies):
@@ -264,6 +270,25 @@ def entry_seeds() -> Iterator[bytes]:
         yield b"\0" + b"0123456789abcdef" * 2 + b"-021." + ending
 
 
+def image_seeds() -> Iterator[bytes]:
+    image, exif = drawn(21, 13), Image.Exif()
+    exif[0x112] = 6
+    for kind, modes in ("PNG", "RGB RGBA P 1"), ("JPEG", "RGB L CMYK"), ("WEBP", "RGB RGBA"):
+        for mode in modes.split():
+            yield saved(image.convert(mode), kind)
+        yield saved(image, kind, exif=exif, progressive=True, lossless=True)
+    yield saved(image, "WEBP", save_all=True, append_images=[drawn(21, 13, 1)])
+
+
+def tower_seeds() -> Iterator[bytes]:
+    sizes = {"hidden_size": 8, "num_heads": 1, "intermediate_size": 5, "out_hidden_size": 8}
+    sizes |= {"depth": 1, "patch_size": 2, "num_position_embeddings": 4}
+    model = seeing_model(recorded_json("configs")["qwen35-2"], **sizes)
+    for kind in Type.F16, Type.Q8_0:
+        with TemporaryDirectory() as folder:
+            yield write_mmproj(Path(folder, "m.gguf"), model, kind).read_bytes()
+
+
 NUMBERS = ["-1", "2147483648", "9223372036854775807", "-9223372036854775808", "1e308", "1e-320"]
 JSON_WORDS = [*NUMBERS, "null", "true", "false", "[]", "{}", '":', r"\u0000", r"\u0001", r"\ud83d"]
 JINJA_WORDS = [
@@ -308,6 +333,8 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str], list[str]]] =
     "schema": (schema_seeds, ["text/grammar/*.c"], [*JSON_WORDS, '"$ref":"#"', "</parameter>"]),
     "keys": (keys_seeds, ["keys/*.c"], [*NUMBERS, "\r", "\ufeff", "1000000000000"]),
     "entry": (entry_seeds, ["cache/entry.c"], []),
+    "image": (image_seeds, [], ["IDAT", "PLTE", "tRNS", "eXIf", "VP8X", "VP8L", "ALPH", "EXIF"]),
+    "tower": (tower_seeds, ["model/vision/*.c"], []),
 }
 
 

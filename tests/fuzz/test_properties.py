@@ -19,6 +19,8 @@ ROUNDS = {
     "schema": 3000,
     "keys": 10000,
     "entry": 10000,
+    "image": 3000,
+    "tower": 2000,
 }
 
 

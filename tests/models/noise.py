@@ -21,8 +21,8 @@ BYTE_DEVIATION = 73.9  # of a uniform signed byte
 SIX_BIT_RMS = 36.5  # of a uniform number from 0 to 63
 
 QUANTIZED_TYPES = (
-    "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ1_S", "IQ1_M",
-    "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4",
+    "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ1_S",
+    "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4",
 )  # fmt: skip
 WEIGHT_TYPES = ("F32", "F16", "BF16", *QUANTIZED_TYPES)
 

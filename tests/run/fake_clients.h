@@ -206,7 +206,8 @@ static moe_task make_task(int prompt_count, int max_tokens, int choices)
 
 static client *add_tasks(const moe_task *tasks, int count)
 {
-    static const moe_receiver receiver = {on_started, on_token, on_finish, on_ended, on_constrain};
+    static const moe_receiver receiver = {on_started, on_token, on_finish, on_ended,
+                                          .constrain = on_constrain};
     client *added = &world.clients[world.client_count++];
     memset(added, 0, sizeof(*added));
     memcpy(added->tasks, tasks, count * sizeof(*tasks));

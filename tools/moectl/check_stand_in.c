@@ -264,7 +264,7 @@ static void on_dropped(void *passed, moe_variant variant, const char *why)
 static bool self_test_with(const moe_checker *checker, const moe_weights *weights, moe_type kv)
 {
     bool passed = true;
-    moe_self_test_options options = {checker->library,      checker->gpu, weights,    kv,
+    moe_self_test_options options = {checker->library,      checker->gpu, weights,    NULL,   kv,
                                      moe_kv_values_for(kv), 512,          on_dropped, &passed};
     const double start = moe_check_clock();
     moe_error err;

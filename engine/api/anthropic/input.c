@@ -84,7 +84,8 @@ static void read_result(const moe_field *block, moe_anthropic_input *input)
     if (moe_read_bool(moe_member(block, "is_error"), false) ||
         moe_str_is(moe_read_text(moe_member(block, "status")), "failed"))
         moe_buf_puts(&message->content, "[The call failed.]");
-    const moe_field content = moe_member(block, "content");
+    moe_field content = moe_member(block, "content");
+    content.in_result = true;
     if (holds_blocks(content.value))
         read_shown_blocks(content, input, &message->content);
     else

@@ -96,7 +96,8 @@ static void read_result(const moe_field *item, moe_conversation *conversation)
     if (!message)
         return;
     message->call_id = moe_read_text(moe_member(item, "call_id"));
-    const moe_field output = moe_member(item, "output");
+    moe_field output = moe_member(item, "output");
+    output.in_result = true;
     if (is_content(output.value))
         moe_read_content(output, BETWEEN_PARTS, &message->content);
     else if (!json_is_array(output.value) || json_array_size(output.value))

@@ -1,0 +1,65 @@
+/*
+ * The images of a request. Templates see each as a mark in its message's text, so any template
+ * serves, and images may stand in any message. The marks then give way to the model's own tokens.
+ */
+#ifndef MOE_API_ALBUM_H
+#define MOE_API_ALBUM_H
+
+#include "engine/api/fields.h"
+#include "engine/chat/prompt.h"
+#include "engine/image/picture.h"
+#include "engine/run/task.h"
+
+#define MOE_IMAGE_START "<|vision_start|>"
+#define MOE_IMAGE_PAD "<|image_pad|>"
+#define MOE_IMAGE_END "<|vision_end|>"
+
+#define MOE_MAX_IMAGES 1024
+/* Over the images of a request that have not been checked before. */
+#define MOE_MAX_NEW_PIXELS (1 << 30)
+
+#define MOE_IMAGE_MARK_END "|image>"
+
+typedef struct moe_album_entry {
+    moe_picture *picture;
+    char field[sizeof(((moe_error *)0)->field)];
+} moe_album_entry;
+
+/* The first two are given, and the rest starts zeroed. */
+typedef struct moe_album {
+    moe_gallery *gallery; /* NULL if the model sees nothing */
+    moe_str group;
+
+    char mark[32]; /* how each begins: no client can guess it */
+    moe_album_entry *entries;
+    int count;
+
+    /* Those that the template has written, in the prompt's order. */
+    int *shown;
+    moe_image_span *spans;
+    int shown_count;
+} moe_album;
+
+void moe_album_free(moe_album *album);
+
+/* Errors go to the field, in all of these. */
+
+/* Adds a file, whose bytes it takes, to the field's album, and appends its mark. */
+void moe_album_add(moe_field field, moe_buf *file, moe_buf *content);
+
+/* Replaces each mark with the three tokens above. `numbered` puts "Picture 1: " before them. */
+void moe_album_unmark(moe_album *album, moe_prompt *prompt, bool numbered, moe_field blame);
+
+/* How many more tokens the prompt has than that text. */
+size_t moe_album_tokens(const moe_album *album);
+
+/* Checks that the images decode, and gives each all its tokens in place of its pad. */
+void moe_album_expand(moe_album *album, int32_t pad, moe_tokens *tokens, moe_mark *marks,
+                      int mark_count, moe_field blame);
+
+static inline moe_picture *moe_album_picture(const moe_album *album, int shown)
+{
+    return album->entries[album->shown[shown]].picture;
+}
+
+#endif

@@ -1,0 +1,301 @@
+#include "engine/encoder.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+/* The tower's turn is as long as the last step, within these. */
+#define SHORTEST_TURN_MS 25
+#define LONGEST_TURN_MS 500
+
+typedef enum {
+    QUEUED,
+    BUSY,
+    DONE, /* with embeddings, or else an error */
+} progress;
+
+typedef struct image {
+    TAILQ_ENTRY(image) link;
+    moe_digest name;
+    int rows;
+    progress progress;
+    uint64_t asked;       /* the latest step that wanted it */
+    moe_picture *picture; /* until it is done */
+    float *embeddings;
+    moe_error error;
+} image;
+
+typedef enum {
+    NOBODY,
+    STEPS,
+    TOWER,
+} side;
+
+struct moe_encoder {
+    moe_encoder_options options;
+    pthread_mutex_t lock;
+    pthread_cond_t news;
+    TAILQ_HEAD(, image) images; /* by arrival */
+    int rows;                   /* of all those */
+    uint64_t step;
+    bool stopping;
+    moe_error loss;
+
+    side turn, next; /* who has the processor, and who waits for it */
+    double turn_began, step_ms;
+    image *busy;
+};
+
+moe_encoder *moe_encoder_new(const moe_encoder_options *options, moe_error *err)
+{
+    moe_encoder *encoder = calloc(1, sizeof(*encoder));
+    if (!encoder) {
+        moe_sight_close(options->sight);
+        moe_fail_memory(err);
+        return NULL;
+    }
+    encoder->options = *options;
+    pthread_mutex_init(&encoder->lock, NULL);
+    pthread_cond_init(&encoder->news, NULL);
+    TAILQ_INIT(&encoder->images);
+    return encoder;
+}
+
+static void forget(moe_encoder *encoder, image *entry)
+{
+    TAILQ_REMOVE(&encoder->images, entry, link);
+    encoder->rows -= entry->rows;
+    moe_picture_release(entry->picture);
+    free(entry->embeddings);
+    free(entry);
+}
+
+void moe_encoder_stop(moe_encoder *encoder)
+{
+    pthread_mutex_lock(&encoder->lock);
+    encoder->stopping = true;
+    pthread_cond_broadcast(&encoder->news);
+    pthread_mutex_unlock(&encoder->lock);
+}
+
+void moe_encoder_free(moe_encoder *encoder)
+{
+    for (image *entry = TAILQ_FIRST(&encoder->images), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        forget(encoder, entry);
+    }
+    moe_sight_close(encoder->options.sight);
+    pthread_cond_destroy(&encoder->news);
+    pthread_mutex_destroy(&encoder->lock);
+    free(encoder);
+}
+
+/* Turns. All that follows, but for the public functions, needs the lock. */
+
+static void take_turn(moe_encoder *encoder, side taker)
+{
+    if (!encoder->options.takes_turns)
+        return;
+    *(encoder->turn == NOBODY ? &encoder->turn : &encoder->next) = taker;
+    while (encoder->turn != taker)
+        pthread_cond_wait(&encoder->news, &encoder->lock);
+    encoder->turn_began = encoder->options.clock();
+}
+
+static void pass_turn(moe_encoder *encoder)
+{
+    encoder->turn = encoder->next;
+    encoder->next = NOBODY;
+    if (encoder->turn != NOBODY)
+        pthread_cond_broadcast(&encoder->news);
+}
+
+int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err)
+{
+    pthread_mutex_lock(&encoder->lock);
+    const bool lost = encoder->loss.kind;
+    if (lost)
+        *err = encoder->loss;
+    else
+        take_turn(encoder, STEPS);
+    encoder->step++;
+    pthread_mutex_unlock(&encoder->lock);
+    return lost ? -1 : 0;
+}
+
+void moe_encoder_end_step(moe_encoder *encoder, double ms)
+{
+    pthread_mutex_lock(&encoder->lock);
+    encoder->step_ms = ms;
+    pass_turn(encoder);
+    pthread_mutex_unlock(&encoder->lock);
+}
+
+/* Asking */
+
+/* Whoever asked in the last step may be about to ask again. */
+static bool is_in_use(const moe_encoder *encoder, const image *entry)
+{
+    return entry->asked + 1 >= encoder->step;
+}
+
+static image *least_recent(const moe_encoder *encoder)
+{
+    image *found = NULL;
+    for (image *entry = TAILQ_FIRST(&encoder->images); entry; entry = TAILQ_NEXT(entry, link))
+        if (entry->progress != BUSY && (!found || entry->asked < found->asked))
+            found = entry;
+    return found;
+}
+
+/* `soon` is set if the next step may find room although nothing else happens. */
+static bool make_room(moe_encoder *encoder, int rows, bool *soon)
+{
+    while (encoder->rows + rows > encoder->options.kept_rows) {
+        image *oldest = least_recent(encoder);
+        if (!oldest || is_in_use(encoder, oldest)) {
+            *soon = oldest && oldest->asked < encoder->step;
+            return false;
+        }
+        forget(encoder, oldest);
+    }
+    return true;
+}
+
+static int queue(moe_encoder *encoder, moe_picture *picture, moe_error *err)
+{
+    image *entry = malloc(sizeof(*entry));
+    if (!entry)
+        return moe_fail_memory(err);
+    *entry = (image){.name = picture->name,
+                     .rows = moe_picture_tokens(picture),
+                     .asked = encoder->step,
+                     .picture = moe_picture_hold(picture)};
+    encoder->rows += entry->rows;
+    TAILQ_INSERT_TAIL(&encoder->images, entry, link);
+    pthread_cond_broadcast(&encoder->news);
+    return 0;
+}
+
+int moe_encoder_look(moe_encoder *encoder, moe_picture *picture, const float **embeddings,
+                     moe_error *err)
+{
+    int status = 0;
+    bool soon = false;
+    pthread_mutex_lock(&encoder->lock);
+    image *entry = TAILQ_FIRST(&encoder->images);
+    while (entry && !moe_digests_equal(&entry->name, &picture->name))
+        entry = TAILQ_NEXT(entry, link);
+    *embeddings = entry ? entry->embeddings : NULL;
+    if (!entry) {
+        if (make_room(encoder, moe_picture_tokens(picture), &soon))
+            status = queue(encoder, picture, err);
+    } else if (entry->progress == DONE && !entry->embeddings) {
+        *err = entry->error;
+        forget(encoder, entry);
+        status = -1;
+    } else {
+        entry->asked = encoder->step;
+    }
+    pthread_mutex_unlock(&encoder->lock);
+    if (soon)
+        encoder->options.changed(encoder->options.context);
+    return status;
+}
+
+/* Encoding */
+
+static bool is_wanted(const moe_encoder *encoder, const image *entry)
+{
+    return entry->picture->holders > 1 || is_in_use(encoder, entry);
+}
+
+static image *next_in_line(moe_encoder *encoder)
+{
+    for (image *entry = TAILQ_FIRST(&encoder->images), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        if (entry->progress != QUEUED)
+            continue;
+        if (is_wanted(encoder, entry))
+            return entry;
+        forget(encoder, entry);
+    }
+    return NULL;
+}
+
+/* A client that gave up may well ask again, so its image is dropped only for another's sake. */
+static bool go_on(void *context)
+{
+    moe_encoder *encoder = context;
+    pthread_mutex_lock(&encoder->lock);
+    const double turn_ms = fmin(fmax(encoder->step_ms, SHORTEST_TURN_MS), LONGEST_TURN_MS);
+    if (encoder->next == STEPS && encoder->options.clock() - encoder->turn_began >= turn_ms) {
+        pass_turn(encoder);
+        take_turn(encoder, TOWER);
+    }
+    const bool goes_on =
+        !encoder->stopping && (is_wanted(encoder, encoder->busy) || !next_in_line(encoder));
+    pthread_mutex_unlock(&encoder->lock);
+    return goes_on;
+}
+
+/* Holds the lock on entry and on return, but not in between. */
+static void encode(moe_encoder *encoder, image *entry)
+{
+    const moe_encoder_options *options = &encoder->options;
+    const moe_image_grid grid = entry->picture->grid;
+    moe_error err;
+    encoder->busy = entry;
+    entry->progress = BUSY;
+    pthread_mutex_unlock(&encoder->lock);
+    const double began = encoder->options.clock();
+    uint8_t *pixels = moe_picture_pixels(options->gallery, entry->picture, &err);
+    float *out = pixels ? malloc(sizeof(float) * entry->rows * options->width) : NULL;
+    int status = out ? 0 : pixels ? moe_fail_memory(&err) : -1;
+
+    pthread_mutex_lock(&encoder->lock);
+    if (!status) {
+        take_turn(encoder, TOWER);
+        pthread_mutex_unlock(&encoder->lock);
+        status = moe_see(options->sight,
+                         &(moe_look){pixels, grid.rows, grid.cols, out, go_on, encoder}, &err);
+        pthread_mutex_lock(&encoder->lock);
+        pass_turn(encoder);
+        if (status && err.kind == MOE_E_SYSTEM)
+            encoder->loss = err;
+    }
+    free(pixels);
+    moe_picture_release(entry->picture);
+    entry->picture = NULL;
+    entry->progress = DONE;
+    options->totals->image_us += (uint64_t)llround((encoder->options.clock() - began) * 1e3);
+    if (!status) {
+        entry->embeddings = out;
+        options->totals->images++;
+        return;
+    }
+    free(out);
+    entry->error = err;
+    if (err.kind == MOE_E_UNAVAILABLE)
+        forget(encoder, entry);
+}
+
+void *moe_encoder_run(void *argument)
+{
+    moe_encoder *encoder = argument;
+    pthread_mutex_lock(&encoder->lock);
+    while (!encoder->stopping && !encoder->loss.kind) {
+        image *entry = next_in_line(encoder);
+        if (!entry) {
+            pthread_cond_wait(&encoder->news, &encoder->lock);
+            continue;
+        }
+        encode(encoder, entry);
+        pthread_mutex_unlock(&encoder->lock);
+        encoder->options.changed(encoder->options.context);
+        pthread_mutex_lock(&encoder->lock);
+    }
+    pthread_mutex_unlock(&encoder->lock);
+    return NULL;
+}
