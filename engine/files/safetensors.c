@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum {
+    BATCH_BYTES = 4096,
     MAX_HEADER = 32 << 20,
     MAX_SPEC_HEADER = 100000000, /* No file of the format has more. */
 };
@@ -78,24 +79,61 @@ static int find_header(moe_str *header, const moe_mapping *mapping, moe_error *e
     return 0;
 }
 
-int moe_read_safetensors(moe_checkpoint *checkpoint, const char *path, moe_error *err)
+static int add_entries(moe_checkpoint *checkpoint, json_t *header, uint64_t base, moe_error *err)
 {
-    const moe_mapping *mapping = moe_checkpoint_add_file(checkpoint, path, err);
-    moe_str text = {0};
-    if (!mapping || find_header(&text, mapping, err))
-        return -1;
-    json_t *header = moe_json_parse(text.data, text.size, err);
-    if (!header)
-        return moe_fail_within(err, "damaged header");
-
     int status = 0;
     for (void *at = json_object_iter(header); at && !status;
          at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         if (strcmp(name, "__metadata__") != 0)
-            status = add_entry(checkpoint, name, json_object_iter_value(at),
-                               sizeof(uint64_t) + text.size, err);
+            status = add_entry(checkpoint, name, json_object_iter_value(at), base, err);
     }
     json_decref(header);
+    return status;
+}
+
+/* The first comma between two members that is BATCH_BYTES past `from`, or else the end. */
+static size_t end_of_batch(moe_str text, size_t from)
+{
+    bool quoted = false;
+    int depth = 0;
+    for (size_t at = from + 1; at < text.size; at++) {
+        const char c = text.data[at];
+        if (quoted && c == '\\')
+            at++;
+        else if (c == '"')
+            quoted = !quoted;
+        else if (!quoted && c == ',' && !depth && at - from > BATCH_BYTES)
+            return at;
+        else if (!quoted)
+            depth += (c == '{' || c == '[') - (c == '}' || c == ']');
+    }
+    return text.size;
+}
+
+/* A tree of a whole large header would not fit the processor's caches, and take twice the time. */
+int moe_read_safetensors(moe_checkpoint *checkpoint, const char *path, moe_error *err)
+{
+    const moe_mapping *mapping = moe_checkpoint_add_file(checkpoint, path, err);
+    moe_str text = {0};
+    moe_buf batch = {0};
+    int status = !mapping || find_header(&text, mapping, err) ? -1 : 0;
+    for (size_t from = 0, end; !status && from < text.size; from = end) {
+        end = end_of_batch(text, from);
+        moe_buf_truncate(&batch, 0);
+        moe_buf_putc(&batch, '{');
+        moe_buf_add(&batch, text.data + from + 1, end - from - 1);
+        moe_buf_puts(&batch, end < text.size ? "}" : "");
+        json_t *header = batch.failed ? NULL : moe_json_parse(batch.data, batch.size, err);
+        if (header)
+            status = add_entries(checkpoint, header, sizeof(uint64_t) + text.size, err);
+        else if (batch.failed)
+            status = moe_fail_memory(err);
+        else if (from)
+            status = moe_fail_within(err, "damaged header, counting from its byte %zu", from);
+        else
+            status = moe_fail_within(err, "damaged header");
+    }
+    moe_buf_free(&batch);
     return status;
 }
