@@ -34,7 +34,4 @@ void moe_check_large(const moe_checker *checker);
 /* What Qwen3.5-35B-A3B asks of each operation in decode and prefill, for a timed checker. */
 void moe_check_workload(const moe_checker *checker);
 
-/* Seconds since some fixed time. */
-double moe_check_clock(void);
-
 #endif

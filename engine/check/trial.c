@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/meter.h"
 
 #define WINDOW 32
 #define GUARD_BYTES ((size_t)MOE_GRAIN)
@@ -179,13 +179,6 @@ void *moe_trial_fetch(moe_trial *trial, const void *from, size_t size)
 
 /* Timing */
 
-double moe_check_clock(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 /* After one round to warm up, batches grow until one is long enough. Launching is included. */
 bool moe_trial_round(moe_trial *trial)
 {
@@ -195,14 +188,14 @@ bool moe_trial_round(moe_trial *trial)
 
     if (p->round == p->batch_end) {
         settle(trial);
-        const double taken = moe_check_clock() - p->batch_start;
+        const double taken = moe_meter_clock() - p->batch_start;
         if (p->batch > 1 && taken >= p->long_enough) {
             p->outcome.seconds = taken / p->batch;
             return false;
         }
         p->batch = p->batch ? 2 * p->batch : 1;
         p->batch_end += p->batch;
-        p->batch_start = moe_check_clock();
+        p->batch_start = moe_meter_clock();
     }
     trial->copy = p->round++ % trial->copies;
     return true;

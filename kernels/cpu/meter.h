@@ -37,6 +37,7 @@ typedef struct moe_meter {
 /* From now on the device adds to `meter`, which must outlive it. */
 void moe_cpu_attach_meter(moe_device *device, moe_meter *meter);
 
+/* Seconds since some fixed time. */
 double moe_meter_clock(void);
 
 /* 1 to 8 streams a thread, and three ways to prefetch. The best depends on the processor. */

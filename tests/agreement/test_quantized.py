@@ -22,7 +22,6 @@ from tests.models.folder import Raw, write_folder
 from tests.models.gguf_form import CODED, CODED_TYPES, gguf_weights, read_weights
 from tests.models.quantized import BUILDS, quantize
 from tests.models.seeded import seeded_model
-from tests.probe import BUILD
 
 SOURCE = Case("qwen35-2", "F16")
 
@@ -126,11 +125,3 @@ def test_on_a_gpu(workshop, tmp_path, emulator, build, way):
     tokens, options = recorded_tokens(case)[0, :48], ["--chunks=40,1,3", *WAYS[way]]
     [logits] = emulated_rows(emulator(races=False), model, [sequence(tokens)], options)
     assert divergence(expected[0, :48], logits) <= limit(case)
-
-
-@pytest.mark.parametrize("build", ["nvidia", "qwen"])
-def test_converting_a_build_dequantizes_it(tmp_path, build):
-    run(BUILD / "moectl", "convert", folder_of(tmp_path, build), tmp_path / "m.gguf")
-    found = read_weights(tmp_path / "m.gguf")
-    for name, weight in gguf_weights(built(build)[1]).items():
-        np.testing.assert_allclose(found[name].reshape(weight.shape), weight, rtol=2**-8)

@@ -13,6 +13,7 @@
 #include "engine/check/tuning.h"
 #include "engine/model/forward.h"
 #include "engine/plan/plan.h"
+#include "kernels/cpu/meter.h"
 #include "kernels/kv.h"
 
 #define MIB ((double)(1 << 20))
@@ -115,10 +116,10 @@ static int time_steps(timing *t, const char *phase, int count, int past)
     int steps = 0;
     double taken = 0;
     moe_forward_take_counts(t->forward);
-    for (const double start = moe_check_clock(); taken < TIMED_SECONDS; steps++) {
+    for (const double start = moe_meter_clock(); taken < TIMED_SECONDS; steps++) {
         if (step(t, count, past))
             return -1;
-        taken = moe_check_clock() - start;
+        taken = moe_meter_clock() - start;
     }
     printf("     %-7s %4d at %5d: %9.2f ms a step, %8.1f tokens/s", phase, count, past,
            1e3 * taken / steps, count * steps / taken);
@@ -183,11 +184,11 @@ static int time_placement(timing *t, double idle)
     const moe_checker *checker = t->checker;
     moe_gpus gpus = {checker->library, {checker->gpu.uuid}, .variants = {checker->gpu.variants}};
     gpus.variants->without |= t->where->without;
-    const double start = moe_check_clock(), arena = arena_bytes(t);
+    const double start = moe_meter_clock(), arena = arena_bytes(t);
     t->forward = moe_forward_new(&t->weights, &t->capacity, &gpus, &t->err);
     if (!t->forward)
         return -1;
-    const double loading = moe_check_clock() - start, at_start = idle - free_bytes(checker);
+    const double loading = moe_meter_clock() - start, at_start = idle - free_bytes(checker);
     const int status = time_phases(t);
     printf(
         "     loaded in %.1f s; arena %.0f MiB, and beside it %.0f MiB at the start and %.0f MiB "
@@ -266,13 +267,13 @@ static bool self_test_with(const moe_checker *checker, const moe_weights *weight
     bool passed = true;
     moe_self_test_options options = {checker->library,      checker->gpu, weights,    NULL,   kv,
                                      moe_kv_values_for(kv), 512,          on_dropped, &passed};
-    const double start = moe_check_clock();
+    const double start = moe_meter_clock();
     moe_error err;
     if (moe_self_test(&options, &err)) {
         printf("FAIL %s\n", err.message);
         return false;
     }
-    printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name, moe_check_clock() - start);
+    printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name, moe_meter_clock() - start);
     return passed;
 }
 
@@ -288,12 +289,12 @@ bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, mo
 
 bool moectl_tune(moe_checker *checker)
 {
-    const double start = moe_check_clock();
+    const double start = moe_meter_clock();
     if (!moe_tune(checker->library, &checker->gpu, moe_recipe_35b.shape.head_size, MOE_Q8_0)) {
         puts("FAIL tuning: the card is too busy or too full to be timed");
         return false;
     }
-    printf("     in %.2f s: %s\nok   tuning\n", moe_check_clock() - start,
+    printf("     in %.2f s: %s\nok   tuning\n", moe_meter_clock() - start,
            moe_describe_variants(&checker->gpu.variants).text);
     return true;
 }
@@ -331,7 +332,7 @@ int moectl_time_stand_in(moe_checker *checker, int layers, int *passed)
            moe_stand_in_bytes(&recipe) + SPARE_RAM > ram)
         recipe.shape.layers -= recipe.attention_interval;
 
-    const double start = moe_check_clock(), idle = free_bytes(checker);
+    const double start = moe_meter_clock(), idle = free_bytes(checker);
     printf("The context (%.0f MiB planned), the driver and other programs take %.0f MiB\n",
            MOE_GPU_CONTEXT_BYTES / MIB, ((double)present_card(checker).total - idle) / MIB);
     moe_stand_in model;
@@ -340,7 +341,7 @@ int moectl_time_stand_in(moe_checker *checker, int layers, int *passed)
         return 1;
     }
     printf("Made %d layers of the 35B-A3B's shape, %.0f MiB of noise, in %.1f s\n",
-           recipe.shape.layers, (double)model.bytes / MIB, moe_check_clock() - start);
+           recipe.shape.layers, (double)model.bytes / MIB, moe_meter_clock() - start);
     int failed = 0;
     ++*(moectl_tune(checker) ? passed : &failed);
     ++*(moectl_self_test(checker, &model.weights, MOE_TYPE_COUNT) ? passed : &failed);
