@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-/* The tower's turn is as long as the last step, within these. */
+/* The tower's turn is as long as the last step, within these. Steps then get as long as it took. */
 #define SHORTEST_TURN_MS 25
 #define LONGEST_TURN_MS 500
 
@@ -39,11 +39,12 @@ struct moe_encoder {
     TAILQ_HEAD(, image) images; /* by arrival */
     int rows;                   /* of all those */
     uint64_t step;
+    bool crowded; /* in this step an image found no room */
     bool stopping;
     moe_error loss;
 
     side turn, next; /* who has the processor, and who waits for it */
-    double turn_began, step_ms;
+    double turn_began, step_ms, tower_ms;
     image *busy;
 };
 
@@ -95,41 +96,27 @@ void moe_encoder_free(moe_encoder *encoder)
 
 static void take_turn(moe_encoder *encoder, side taker)
 {
-    if (!encoder->options.takes_turns)
+    if (!encoder->options.takes_turns || encoder->turn == taker)
         return;
     *(encoder->turn == NOBODY ? &encoder->turn : &encoder->next) = taker;
-    while (encoder->turn != taker)
+    while (encoder->turn != taker && !encoder->stopping)
         pthread_cond_wait(&encoder->news, &encoder->lock);
     encoder->turn_began = encoder->options.clock();
 }
 
+static double turn_ms(const moe_encoder *encoder)
+{
+    return encoder->options.clock() - encoder->turn_began;
+}
+
 static void pass_turn(moe_encoder *encoder)
 {
+    if (encoder->turn == TOWER)
+        encoder->tower_ms = turn_ms(encoder);
     encoder->turn = encoder->next;
     encoder->next = NOBODY;
     if (encoder->turn != NOBODY)
         pthread_cond_broadcast(&encoder->news);
-}
-
-int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err)
-{
-    pthread_mutex_lock(&encoder->lock);
-    const bool lost = encoder->loss.kind;
-    if (lost)
-        *err = encoder->loss;
-    else
-        take_turn(encoder, STEPS);
-    encoder->step++;
-    pthread_mutex_unlock(&encoder->lock);
-    return lost ? -1 : 0;
-}
-
-void moe_encoder_end_step(moe_encoder *encoder, double ms)
-{
-    pthread_mutex_lock(&encoder->lock);
-    encoder->step_ms = ms;
-    pass_turn(encoder);
-    pthread_mutex_unlock(&encoder->lock);
 }
 
 /* Asking */
@@ -149,13 +136,12 @@ static image *least_recent(const moe_encoder *encoder)
     return found;
 }
 
-/* `soon` is set if the next step may find room although nothing else happens. */
-static bool make_room(moe_encoder *encoder, int rows, bool *soon)
+static bool make_room(moe_encoder *encoder, int rows)
 {
     while (encoder->rows + rows > encoder->options.kept_rows) {
         image *oldest = least_recent(encoder);
         if (!oldest || is_in_use(encoder, oldest)) {
-            *soon = oldest && oldest->asked < encoder->step;
+            encoder->crowded = true;
             return false;
         }
         forget(encoder, oldest);
@@ -182,14 +168,13 @@ int moe_encoder_look(moe_encoder *encoder, moe_picture *picture, const float **e
                      moe_error *err)
 {
     int status = 0;
-    bool soon = false;
     pthread_mutex_lock(&encoder->lock);
     image *entry = TAILQ_FIRST(&encoder->images);
     while (entry && !moe_digests_equal(&entry->name, &picture->name))
         entry = TAILQ_NEXT(entry, link);
     *embeddings = entry ? entry->embeddings : NULL;
     if (!entry) {
-        if (make_room(encoder, moe_picture_tokens(picture), &soon))
+        if (make_room(encoder, moe_picture_tokens(picture)))
             status = queue(encoder, picture, err);
     } else if (entry->progress == DONE && !entry->embeddings) {
         *err = entry->error;
@@ -199,9 +184,34 @@ int moe_encoder_look(moe_encoder *encoder, moe_picture *picture, const float **e
         entry->asked = encoder->step;
     }
     pthread_mutex_unlock(&encoder->lock);
-    if (soon)
-        encoder->options.changed(encoder->options.context);
     return status;
+}
+
+int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err)
+{
+    pthread_mutex_lock(&encoder->lock);
+    const bool lost = encoder->loss.kind;
+    if (lost)
+        *err = encoder->loss;
+    else
+        take_turn(encoder, STEPS);
+    encoder->step++;
+    encoder->crowded = false;
+    pthread_mutex_unlock(&encoder->lock);
+    return lost ? -1 : 0;
+}
+
+void moe_encoder_end_step(moe_encoder *encoder, bool goes_on, double ms)
+{
+    pthread_mutex_lock(&encoder->lock);
+    encoder->step_ms = ms;
+    if (!goes_on || encoder->next != TOWER || turn_ms(encoder) >= encoder->tower_ms)
+        pass_turn(encoder);
+    const image *oldest = encoder->crowded ? least_recent(encoder) : NULL;
+    const bool room_comes = oldest && oldest->asked < encoder->step;
+    pthread_mutex_unlock(&encoder->lock);
+    if (room_comes)
+        encoder->options.changed(encoder->options.context);
 }
 
 /* Encoding */
@@ -229,8 +239,8 @@ static bool go_on(void *context)
 {
     moe_encoder *encoder = context;
     pthread_mutex_lock(&encoder->lock);
-    const double turn_ms = fmin(fmax(encoder->step_ms, SHORTEST_TURN_MS), LONGEST_TURN_MS);
-    if (encoder->next == STEPS && encoder->options.clock() - encoder->turn_began >= turn_ms) {
+    const double due_ms = fmin(fmax(encoder->step_ms, SHORTEST_TURN_MS), LONGEST_TURN_MS);
+    if (encoder->next == STEPS && turn_ms(encoder) >= due_ms) {
         pass_turn(encoder);
         take_turn(encoder, TOWER);
     }

@@ -29,9 +29,10 @@ void *moe_encoder_run(void *encoder);
 void moe_encoder_stop(moe_encoder *encoder); /* makes that return */
 void moe_encoder_free(moe_encoder *encoder);
 
-/* Around each step. The first fails once the tower's device has. */
+/* Around each step. The first fails once the tower's device has. `goes_on`: another follows at
+ * once. */
 int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err);
-void moe_encoder_end_step(moe_encoder *encoder, double ms);
+void moe_encoder_end_step(moe_encoder *encoder, bool goes_on, double ms);
 
 /* Sets embeddings that last for this step, or NULL if they are yet to be made. */
 int moe_encoder_look(moe_encoder *encoder, moe_picture *picture, const float **embeddings,

@@ -46,11 +46,12 @@ typedef struct moe_client {
 
     /* Under the lock. */
     moe_stage stage;
-    bool gone;          /* the other end has closed */
-    bool started;       /* it has left the scheduler's queue */
-    bool ousted;        /* another key has its place in the queue */
-    moe_caller *caller; /* once accepted */
-    double intake_due;  /* bodies are opened in this order */
+    bool gone;            /* the other end has closed */
+    bool started;         /* it has left the scheduler's queue */
+    bool ousted;          /* another key has its place in the queue */
+    moe_caller *caller;   /* once accepted */
+    uint64_t intake_cost; /* of its next turn there, in bytes */
+    double intake_due;    /* bodies are opened in this order */
     moe_pace pace;
     double paced_at;
     moe_pace next_pace; /* as it arrives */

@@ -1,7 +1,8 @@
 /*
  * The intake threads: parse, render and tokenize. Keys share them by weight, counted in bytes.
  * Large bodies are opened one at a time, which bounds the memory of their JSON trees, and one
- * thread is always left to small ones.
+ * thread is always left to small ones. Each new image is then checked in a turn of its own, as if
+ * it were a body, since a small file can hold many pixels.
  */
 #include <math.h>
 
@@ -12,25 +13,33 @@
 /* What opening a job costs beside its body, in bytes. */
 #define OVERHEAD 1024
 
+#define PIXELS_A_BYTE 8
+
 static bool is_large(const moe_client *client)
 {
-    return client->job.body_size >= MOE_LARGE_BODY;
+    return client->intake_cost >= MOE_LARGE_BODY;
 }
 
 static bool is_small(const moe_client *client)
 {
-    return client->job.body_size < MEDIUM_BODY;
+    return client->intake_cost < MEDIUM_BODY;
 }
 
 /* A body is due when it would be done if every key with work had its share all the time. */
-void moe_intake_add(moe_client *client)
+static void line_up(moe_client *client, uint64_t cost)
 {
     moe_caller *caller = client->caller;
+    client->intake_cost = cost;
     caller->intake_due = fmax(caller->intake_due, client->engine->intake_clock) +
-                         (double)(client->job.body_size + OVERHEAD) / caller->weight;
+                         (double)(cost + OVERHEAD) / caller->weight;
     client->intake_due = caller->intake_due;
     client->stage = MOE_STAGE_READ;
     pthread_cond_signal(&client->engine->intake_work);
+}
+
+void moe_intake_add(moe_client *client)
+{
+    line_up(client, client->job.body_size);
 }
 
 static bool may_open(const moe_engine *engine, const moe_client *client)
@@ -78,7 +87,11 @@ static void open_job(moe_engine *engine, moe_client *client)
 
     moe_error err = {0};
     const moe_str body = {client->body.data, client->body.size};
-    client->exchange = moe_exchange_open(&engine->model->service, &client->job, body, &err);
+    if (client->exchange)
+        moe_exchange_check_image(client->exchange, &err);
+    else
+        client->exchange = moe_exchange_open(&engine->model->service, &client->job, body, &err);
+    const int pixels = client->exchange ? moe_exchange_next_image(client->exchange) : 0;
     moe_buf_free(&client->body);
 
     pthread_mutex_lock(&engine->lock);
@@ -87,11 +100,15 @@ static void open_job(moe_engine *engine, moe_client *client)
         engine->opening_large &= !is_large(client);
         pthread_cond_broadcast(&engine->intake_work);
     }
-    if (!client->exchange)
+    if (!client->exchange || err.kind)
         moe_client_close(client, &err);
     else if (engine->failure.kind)
         moe_client_close(client, &engine->failure);
-    else if (!moe_queue_drop_ousted(client))
+    else if (moe_queue_drop_ousted(client))
+        return;
+    else if (pixels && !client->gone)
+        line_up(client, (uint64_t)pixels / PIXELS_A_BYTE);
+    else
         acknowledge(client);
 }
 

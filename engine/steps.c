@@ -160,7 +160,7 @@ static int step(moe_engine *engine, moe_scheduler *scheduler, moe_error *err)
         return -1;
     }
     const int worked = moe_scheduler_step(scheduler, err);
-    moe_encoder_end_step(engine->encoder, moe_scheduler_work(scheduler).ms);
+    moe_encoder_end_step(engine->encoder, worked > 0, moe_scheduler_work(scheduler).ms);
     return worked;
 }
 

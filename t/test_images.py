@@ -112,6 +112,9 @@ SPELLINGS = {
     "url-safe": {"type": "image", "image": base64.urlsafe_b64encode(RED).decode().rstrip("=")},
     "mcp": {"type": "image", "data": CODED, "mimeType": "image/png"},
     "a-file": {"type": "file", "file": {"filename": "a.png", "file_data": data_url(RED)}},
+    "a-bare-file": {"type": "input_file", "file_data": CODED},
+    "null-text": {"type": "image_url", "image_url": data_url(RED), "text": None},
+    "empty-text": {"type": "image_url", "image_url": data_url(RED), "text": ""},
     "webp": image_part(saved(drawn(96, 64, 1), "WEBP", lossless=True)),
 }
 
@@ -184,20 +187,38 @@ def test_more_images_than_are_kept_from_several_clients(nginx, folder):
         np.testing.assert_allclose(favourites(together[client]), favourites(alone), atol=0.02)
 
 
-def test_a_long_encoding_holds_up_nobody(nginx, tmp_path):
-    """This tower takes minutes over the large image."""
+@pytest.mark.parametrize("seats", [1, 4])
+def test_a_long_encoding_holds_up_nobody(nginx, tmp_path, seats):
+    """This tower takes minutes over the large image, and the two prompts overflow the context."""
     model = seeing_model(scenes.model("tied").config, depth=40)
     path = scenes.write_seeing(tmp_path / "m", model)
     (path / "preprocessor_config.json").unlink()
-    server = nginx(seeing(path, "mmproj auto max_tokens=4096;").replace("context 2k", "context 8k"))
+    config = seeing(path, f"mmproj auto max_tokens=4096; parallel {seats};")
+    server = nginx(config.replace("context 2k", "context 4400"))
     body = {"messages": user(image_part(saved(drawn(2048, 2048), "JPEG"))), "stream": True}
     with server.http.stream("POST", CHAT, json=body):
         wait_for(lambda: Scrape(server)("moe_requests_running") == 1, "the image's request")
-        reply = ask(server, user(text_part("hello")), max_tokens=40)
+        reply = ask(server, user(text_part("x" * 400)), max_tokens=40)
         assert reply["usage"]["completion_tokens"] == 40
         assert encoded(server) == 0
     ask(server, user(image_part(RED)))
     assert encoded(server) == 1
+
+
+def test_checking_large_images_holds_up_nobody(nginx, folder):
+    """Each request is a few seconds' work, in a small body."""
+    server = nginx(seeing(folder))
+
+    def flood(client):
+        files = [png(8192, 8192 - 16 * client - i, bytes(1025 * 8192), 1, 0) for i in range(5)]
+        return refusal(server, user(*map(image_part, [*files, RED[:-200]])))["param"]
+
+    with ThreadPoolExecutor(3) as pool:
+        floods = [pool.submit(flood, client) for client in range(3)]
+        wait_for(lambda: Scrape(server)("moe_requests_waiting") == 3, "three requests")
+        ask(server, user(text_part("hello")))
+        assert not any(each.done() for each in floods)
+        assert {each.result() for each in floods} == {"messages[0].content[5].image_url.url"}
 
 
 def test_a_link_is_refused_and_not_fetched(server):
@@ -225,6 +246,9 @@ REFUSED = {
     "cut": (image_part(RED[:-200]), "a damaged PNG image"),
     "huge": (image_part(png(60_000, 60_000, b"")), "60000 x 60000 pixels"),
     "gif": (image_part(saved(drawn(9, 9), "GIF")), "only PNG, JPEG and WebP"),
+    "ico": (image_part(saved(drawn(16, 16), "ICO")), "no known format"),
+    "thin": (image_part(saved(drawn(1000, 4))), "at most 200 times"),
+    "a-word": ({"type": "image", "image": "ubuntu"}, "no known format"),
     "not-base64": ({"type": "image_url", "image_url": "data:image/png;base64,a*b"}, "not valid"),
     "not-coded": ({"type": "image_url", "image_url": "data:image/svg+xml,<svg/>"}, "not in base64"),
     "empty": ({"type": "image_url", "image_url": ""}, "is empty"),
@@ -250,7 +274,7 @@ def test_limits_of_a_request(server):
     assert "pixels together" in refusal(server, user(*vast))["message"]
 
 
-@pytest.mark.parametrize("name", ["gif", "a-path", "a-file-id"])
+@pytest.mark.parametrize("name", ["gif", "ico", "thin", "a-word", "a-path", "a-file-id"])
 def test_what_a_tool_returned_and_cannot_be_read_leaves_a_note(server, name):
     messages = [*user("go"), {"role": "tool", "content": [REFUSED[name][0], text_part("rest")]}]
     assert "[An image was left out here: this model reads only text, and" in prompt_of(

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/api/write.h"
-
 void moe_album_free(moe_album *album)
 {
     for (int i = 0; i < album->count; i++)
@@ -19,10 +17,8 @@ static bool has_room(moe_album *album, moe_field field)
 {
     if (album->count == MOE_MAX_IMAGES)
         moe_refuse(field, "a request may have at most %d images", MOE_MAX_IMAGES);
-    if (!album->entries) {
-        snprintf(album->mark, sizeof(album->mark), "<%016" PRIx64 ":", moe_fresh_number());
+    if (!album->entries)
         album->entries = moe_field_allocate(field, MOE_MAX_IMAGES, sizeof(*album->entries));
-    }
     return !moe_field_failed(field);
 }
 
@@ -40,6 +36,9 @@ void moe_album_add(moe_field field, moe_buf *file, moe_buf *content)
         moe_refuse_because(field, &cause);
         return;
     }
+    if (!album->count)
+        snprintf(album->mark, sizeof(album->mark), "<%016" PRIx64 ":",
+                 moe_digest_number(&entry->picture->name));
     moe_write_path(&field, entry->field, sizeof(entry->field));
     moe_buf_printf(content, "%s%d" MOE_IMAGE_MARK_END, album->mark, album->count++);
 }
@@ -130,7 +129,7 @@ size_t moe_album_tokens(const moe_album *album)
     return count;
 }
 
-static void check_pictures(const moe_album *album, moe_field blame)
+static void limit_pixels(const moe_album *album, moe_field blame)
 {
     int64_t pixels = 0;
     for (int i = 0; i < album->count; i++) {
@@ -141,17 +140,28 @@ static void check_pictures(const moe_album *album, moe_field blame)
     if (pixels > MOE_MAX_NEW_PIXELS)
         moe_refuse(blame, "the images have %" PRId64 " pixels together, but may have at most %d",
                    pixels, MOE_MAX_NEW_PIXELS);
-    for (int i = 0; i < album->count && !moe_field_failed(blame); i++) {
-        const moe_album_entry *entry = &album->entries[i];
-        moe_error cause;
-        if (moe_picture_is_known(album->gallery, entry->picture) ||
-            !moe_picture_check(album->gallery, entry->picture, &cause))
-            continue;
-        if (cause.kind == MOE_E_INVALID)
-            moe_fail_field(blame.err, entry->field, "%s", cause.message);
-        else
-            *blame.err = cause;
+}
+
+int moe_album_next_check(moe_album *album)
+{
+    for (; album->checked < album->count; album->checked++) {
+        const moe_picture *picture = album->entries[album->checked].picture;
+        if (!moe_picture_is_known(album->gallery, picture))
+            return picture->header.width * picture->header.height;
     }
+    return 0;
+}
+
+int moe_album_check(moe_album *album, moe_error *err)
+{
+    const moe_album_entry *entry = &album->entries[album->checked++];
+    moe_error cause;
+    if (!moe_picture_check(album->gallery, entry->picture, &cause))
+        return 0;
+    if (cause.kind == MOE_E_INVALID)
+        return moe_fail_field(err, entry->field, "%s", cause.message);
+    *err = cause;
+    return -1;
 }
 
 void moe_album_expand(moe_album *album, int32_t pad, moe_tokens *tokens, moe_mark *marks,
@@ -164,7 +174,7 @@ void moe_album_expand(moe_album *album, int32_t pad, moe_tokens *tokens, moe_mar
         pads += tokens->ids[i] == pad;
     if (pads != album->shown_count)
         moe_refuse(blame, "the template writes " MOE_IMAGE_PAD " where there is no image");
-    check_pictures(album, blame);
+    limit_pixels(album, blame);
     const size_t count = tokens->count + moe_album_tokens(album);
     int32_t *ids = moe_field_allocate(blame, count, sizeof(*ids));
     album->spans = moe_field_allocate(blame, (size_t)pads, sizeof(*album->spans));

@@ -30,9 +30,9 @@ typedef struct moe_album {
     moe_gallery *gallery; /* NULL if the model sees nothing */
     moe_str group;
 
-    char mark[32]; /* how each begins: no client can guess it */
+    char mark[32]; /* how each begins: in no text by chance, and the same in the next turn */
     moe_album_entry *entries;
-    int count;
+    int count, checked;
 
     /* Those that the template has written, in the prompt's order. */
     int *shown;
@@ -41,6 +41,10 @@ typedef struct moe_album {
 } moe_album;
 
 void moe_album_free(moe_album *album);
+
+/* As in exchange.h. */
+int moe_album_next_check(moe_album *album);
+int moe_album_check(moe_album *album, moe_error *err);
 
 /* Errors go to the field, in all of these. */
 
@@ -53,7 +57,7 @@ void moe_album_unmark(moe_album *album, moe_prompt *prompt, bool numbered, moe_f
 /* How many more tokens the prompt has than that text. */
 size_t moe_album_tokens(const moe_album *album);
 
-/* Checks that the images decode, and gives each all its tokens in place of its pad. */
+/* Gives each image all its tokens in place of its pad. */
 void moe_album_expand(moe_album *album, int32_t pad, moe_tokens *tokens, moe_mark *marks,
                       int mark_count, moe_field blame);
 

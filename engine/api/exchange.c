@@ -168,6 +168,16 @@ void moe_exchange_free(moe_exchange *exchange)
     free(exchange);
 }
 
+int moe_exchange_next_image(moe_exchange *exchange)
+{
+    return exchange->input_count ? moe_album_next_check(&exchange->album) : 0;
+}
+
+int moe_exchange_check_image(moe_exchange *exchange, moe_error *err)
+{
+    return moe_album_check(&exchange->album, err);
+}
+
 bool moe_exchange_streams(const moe_exchange *exchange)
 {
     return exchange->stream;

@@ -14,6 +14,10 @@ moe_exchange *moe_exchange_open(const moe_service *service, const moe_job *job, 
                                 moe_error *err);
 void moe_exchange_free(moe_exchange *exchange);
 
+/* The pixels of the next image that may not decode, or 0; and finding that out. */
+int moe_exchange_next_image(moe_exchange *exchange);
+int moe_exchange_check_image(moe_exchange *exchange, moe_error *err);
+
 bool moe_exchange_streams(const moe_exchange *exchange);
 moe_head moe_exchange_head(const moe_exchange *exchange);
 

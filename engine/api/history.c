@@ -149,7 +149,9 @@ void moe_read_part(moe_field part, const char *separator, moe_buf *content)
     /* Text under a misspelt key would be lost. */
     if ((!type.data || is_text_type(type)) && !json_object_get(part.value, text.key))
         moe_required(text);
-    if (text.value || json_object_get(part.value, "text"))
+    /* Some clients write every kind of part with all members. */
+    const bool is_media = media_name(type) && !json_string_length(text.value);
+    if (!is_media && (text.value || json_object_get(part.value, "text")))
         moe_append_text(content, separator, moe_read_text(text));
     else
         read_media(part, type, content);

@@ -85,19 +85,29 @@ static moe_field find_text(const moe_field *part, moe_field *holder)
     return find_text(holder, NULL);
 }
 
+/* By its kind, and not for damage. */
+static bool is_unreadable(const moe_buf *file)
+{
+    moe_image_header header;
+    moe_error unused;
+    return !file->failed &&
+           (!moe_is_image_file(moe_buf_str(file)) ||
+            (!moe_image_inspect(moe_buf_str(file), &header, &unused) && moe_is_too_thin(&header)));
+}
+
 bool moe_read_image(moe_field part, moe_str type, moe_buf *content)
 {
     moe_field holder;
     const moe_field field = find_text(&part, &holder);
     const moe_str text = {json_string_value(field.value), json_string_length(field.value)};
-    if (!has_word(type, "image") && !has_word(type, "screenshot") &&
-        !(has_word(type, "file") && starts_with(text, "data:image/")))
+    const bool is_image = has_word(type, "image") || has_word(type, "screenshot");
+    if (!is_image && !has_word(type, "file"))
         return false;
 
     moe_buf file = {0};
     const char *fault =
         text.data ? read_file(&file, text) : "holds no image data, and this server stores no files";
-    if (part.in_result && (fault || moe_foreign_image_format(moe_buf_str(&file)))) {
+    if ((part.in_result || !is_image) && (fault || is_unreadable(&file))) {
         moe_buf_free(&file);
         return false;
     }

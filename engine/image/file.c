@@ -17,7 +17,12 @@ static const moe_image_format *format_of(moe_str file)
     return has_at(file, 0, "RIFF") && has_at(file, 8, "WEBP") ? &moe_webp : NULL;
 }
 
-const char *moe_foreign_image_format(moe_str file)
+bool moe_is_image_file(moe_str file)
+{
+    return format_of(file);
+}
+
+static const char *foreign_format(moe_str file)
 {
     static const struct {
         size_t at;
@@ -42,7 +47,7 @@ static int blame(const moe_image_format *format, moe_error *err)
 int moe_image_inspect(moe_str file, moe_image_header *header, moe_error *err)
 {
     const moe_image_format *format = format_of(file);
-    const char *foreign = moe_foreign_image_format(file);
+    const char *foreign = foreign_format(file);
     if (!format)
         return moe_fail(err, MOE_E_INVALID, "%s%s, but only PNG, JPEG and WebP are read",
                         foreign ? "the image is in " : "the data is in no known format",

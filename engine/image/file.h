@@ -17,8 +17,8 @@ static inline bool moe_is_turned(const moe_image_header *header)
     return header->orientation > 4;
 }
 
-/* NULL unless it is a picture in a format that is not read, such as "GIF". */
-const char *moe_foreign_image_format(moe_str file);
+/* Whether it starts as one of the three. */
+bool moe_is_image_file(moe_str file);
 
 /* Takes next to no memory, and refuses an image of over MOE_MAX_IMAGE_PIXELS. */
 int moe_image_inspect(moe_str file, moe_image_header *header, moe_error *err);

@@ -10,7 +10,7 @@
 #include "engine/image/formats.h"
 
 /* Encoders write about ten. Each costs a pass over the image, however few bytes it has. */
-#define MOST_SCANS 64
+#define MOST_SCANS 32
 
 typedef struct reader {
     struct jpeg_decompress_struct jpeg; /* must be first */

@@ -6,13 +6,10 @@
 #define KNOWN_SETS 1024
 #define KNOWN_WAYS 4
 
-/* Some formats take memory for all their pixels even to be checked. Of these, one at a time. */
-#define LARGE_PIXELS (1 << 23)
-
 struct moe_gallery {
     moe_sizing sizing;
     moe_digest tower;
-    pthread_mutex_t lock, large;
+    pthread_mutex_t lock;
     moe_digest known[KNOWN_SETS][KNOWN_WAYS]; /* the newest first */
 };
 
@@ -24,7 +21,6 @@ moe_gallery *moe_gallery_new(const moe_sizing *sizing, const moe_digest *tower)
     gallery->sizing = *sizing;
     gallery->tower = *tower;
     pthread_mutex_init(&gallery->lock, NULL);
-    pthread_mutex_init(&gallery->large, NULL);
     return gallery;
 }
 
@@ -33,7 +29,6 @@ void moe_gallery_free(moe_gallery *gallery)
     if (!gallery)
         return;
     pthread_mutex_destroy(&gallery->lock);
-    pthread_mutex_destroy(&gallery->large);
     free(gallery);
 }
 
@@ -92,13 +87,7 @@ bool moe_picture_is_known(moe_gallery *gallery, const moe_picture *picture)
 
 int moe_picture_check(moe_gallery *gallery, const moe_picture *picture, moe_error *err)
 {
-    const bool large = picture->header.width * picture->header.height > LARGE_PIXELS;
-    if (large)
-        pthread_mutex_lock(&gallery->large);
-    const int status = moe_image_decode(moe_buf_str(&picture->file), &picture->header, NULL, err);
-    if (large)
-        pthread_mutex_unlock(&gallery->large);
-    if (status)
+    if (moe_image_decode(moe_buf_str(&picture->file), &picture->header, NULL, err))
         return -1;
 
     pthread_mutex_lock(&gallery->lock);

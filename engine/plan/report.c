@@ -86,6 +86,10 @@ static const char *const tower_places[] = {"off", "cpu", "gpu"};
 
 static void say_vision(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
 {
+    if (!moe_tower_takes_little(plan) && cpu_expert_layers(plan, engine))
+        say(out, MOE_LOG_WARN,
+            "the vision tower has GPU memory that would hold experts, which slows all replies; "
+            "\"mmproj PATH cpu\" slows only images");
     const bool yielded = has_cards(plan) && !plan->settings->vision.on_cpu;
     if (plan->tower_place == MOE_TOWER_ON_GPU)
         say(out, MOE_LOG_NOTICE, "images: up to %d tokens each; the tower takes %s of GPU %d",

@@ -57,10 +57,11 @@ void moe_count_tower(const moe_allotment *plan, moe_engine_plan *engine)
         engine->tower_ram += bytes.work + (engine == plan->engines ? bytes.weights : 0);
 }
 
-static bool takes_little(const moe_allotment *plan)
+bool moe_tower_takes_little(const moe_allotment *plan)
 {
     EACH_ENGINE (engine, plan)
-        if (engine->tower_card > engine->leases[0].card->total / UNASKED_PARTS)
+        if (card_count(engine) &&
+            engine->tower_card > engine->leases[0].card->total / UNASKED_PARTS)
             return false;
     return true;
 }
@@ -73,7 +74,7 @@ void moe_add_tower(const moe_growth *g, bool may_use_cards)
         return;
     const moe_allotment before = *plan;
     if (may_use_cards && !settings->on_cpu && moe_attempt(g, moe_set_tower, MOE_TOWER_ON_GPU) &&
-        (settings->path[0] || takes_little(plan)))
+        (settings->path[0] || moe_tower_takes_little(plan)))
         return;
     *plan = before;
     moe_attempt(g, moe_set_tower, MOE_TOWER_ON_CPU);

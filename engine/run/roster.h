@@ -29,7 +29,9 @@ typedef struct moe_sequence {
     int32_t *pages; /* [pages of the context] */
     int page_count; /* 0 while it follows; then it has no state either */
     int32_t state;
-    int cached; /* tokens that it began with */
+    int cached;        /* tokens that it began with */
+    int unseen;        /* tokens of the prompt from the first image that is not ready */
+    bool awaits_image; /* it had reached that in the last step, and so gets no seat */
     moe_trail trail;
     moe_track_record record;
 

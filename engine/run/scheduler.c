@@ -7,8 +7,6 @@
 
 #include "engine/run/step.h"
 
-#define IMAGES_AHEAD 4
-
 /* With no memory it only counts. */
 typedef struct carver {
     uint8_t *memory;
@@ -216,41 +214,6 @@ static bool remove_obstacle(moe_scheduler *scheduler)
     return true;
 }
 
-/* Images */
-
-/* Asks for the next few, so that a step need not end at each. */
-static int look_ahead(moe_seat *seat, moe_error *err)
-{
-    const moe_sequence *sequence = seat->sequence;
-    const moe_task *task = sequence->task;
-    moe_request *request = sequence->request;
-    for (int i = 0, asked = 0; i < task->image_count && !seat->unseen; i++) {
-        moe_image_span *image = &task->images[i];
-        if (moe_span_end(image) <= sequence->computed)
-            continue;
-        image->embeddings = NULL;
-        if (asked++ < IMAGES_AHEAD && request->receiver->look(request, (int)(task - request->tasks),
-                                                              i, &image->embeddings, err) < 0)
-            return -1;
-        if (!image->embeddings)
-            seat->unseen = task->prompt_count -
-                           (image->at > sequence->computed ? image->at : sequence->computed);
-    }
-    return 0;
-}
-
-/* Returns false if that has ended a request, and so spoiled the seating. */
-static bool find_images(moe_scheduler *scheduler)
-{
-    moe_error err;
-    for (int i = 0; i < scheduler->seat_count; i++)
-        if (look_ahead(&scheduler->seats[i], &err) < 0) {
-            end(scheduler, scheduler->seats[i].sequence->request, &err);
-            return false;
-        }
-    return true;
-}
-
 /* Running and sampling */
 
 static int write_chunks(moe_scheduler *scheduler, double now)
@@ -416,16 +379,21 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
     moe_choose_sequences(scheduler, scheduler->clock());
     if (remove_obstacle(scheduler))
         return 1;
+    moe_error why;
+    bool changed = false;
+    moe_request *failed = moe_find_images(scheduler, &changed, &why);
+    if (failed)
+        end(scheduler, failed, &why);
+    if (failed || (changed && scheduler->seat_count == 0))
+        return 1;
     if (scheduler->seat_count == 0 || moe_yields_to_disk(scheduler))
         return 0;
 
-    if (!find_images(scheduler))
-        return 1;
     moe_share_batch(scheduler);
     const double began = scheduler->clock();
     const int chunks = write_chunks(scheduler, began);
-    if (chunks == 0)
-        return 0;
+    if (chunks == 0) /* all have just met an image, and give up their seats */
+        return 1;
     moe_forward_use_pages(scheduler->forward, moe_store_extent(scheduler->roster.pages));
     if (moe_add_drafts(scheduler, err) < 0 || moe_score_seats(scheduler, chunks, err) < 0)
         return -1;

@@ -54,7 +54,7 @@ static bool may_run(const seating *s, const moe_sequence *sequence)
     if (sequence->page_count == 0 || request->paused)
         return false;
     set_spendable(s, request);
-    return request->spendable > 0;
+    return request->spendable > 0 && !sequence->awaits_image;
 }
 
 static moe_request *first_to_admit(const seating *s, moe_request *from)

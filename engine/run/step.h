@@ -15,7 +15,6 @@ typedef struct moe_stop {
 typedef struct moe_seat {
     moe_sequence *sequence;
     int tokens;   /* in this step */
-    int unseen;   /* tokens of the prompt from the first image that is not ready */
     bool samples; /* they reach the end of what it has */
     const moe_stop *stops;
     int stop_count;
@@ -83,6 +82,12 @@ static inline int moe_reply_limit(const moe_scheduler *scheduler, const moe_task
 
 /* Fills the seats, and sets what the request of each may spend. */
 void moe_choose_sequences(moe_scheduler *scheduler, double now);
+
+/*
+ * After seating, for every sequence that could have had a seat. Returns a request whose image has
+ * failed, if any. `changed` is set if seating should be tried again.
+ */
+moe_request *moe_find_images(moe_scheduler *scheduler, bool *changed, moe_error *err);
 
 /* Gives each seat its tokens. */
 void moe_share_batch(moe_scheduler *scheduler);

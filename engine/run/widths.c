@@ -25,7 +25,8 @@ static moe_party *party_of(const moe_seat *seat)
 /* Prompt tokens that it could still be given. */
 static int appetite(const moe_seat *seat)
 {
-    return least(moe_prompt_left(seat) - seat->unseen, seat->sequence->request->spendable);
+    return least(moe_prompt_left(seat) - seat->sequence->unseen,
+                 seat->sequence->request->spendable);
 }
 
 static moe_seat *oldest_prompt(const moe_scheduler *scheduler, const moe_party *party)
