@@ -15,7 +15,8 @@ APT_NGINX = $(if $(filter file,$(origin NGINX_SRC)),nginx nginx-dev)
 APT_BUILD = gcc libc6-dev pkgconf libjansson-dev libpcre2-dev libutf8proc-dev libhwloc-dev \
 	libssl-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev \
 	$(APT_NGINX) python3 curl ca-certificates openssl
-APT_TEST = $(APT_BUILD) libcmocka-dev python3-venv
+# Ubuntu has Chromium only as a snap, so there the page's tests skip.
+APT_TEST = $(APT_BUILD) libcmocka-dev python3-venv $(if $(shell grep -sx ID=debian /etc/os-release),chromium)
 APT_FULL = $(APT_TEST) $(if $(ON_X86),libsimde-dev qemu-user)
 APT_LINT = $(APT_TEST) $(if $(ON_X86),libc6-dev-arm64-cross) clang-format clang-tidy $(if $(NVCC),clang-tidy-19) shellcheck
 APT_FUZZ = $(APT_TEST) clang libclang-rt-dev llvm

@@ -12,7 +12,8 @@ NGINX_FOLDERS := objs src/core src/event src/event/modules src/event/quic src/os
 NGINX_CPPFLAGS := $(addprefix -isystem $(NGINX_TREE)/,$(NGINX_FOLDERS))
 
 MODULE_SOURCES := $(wildcard ngx_moe_module/*.c)
-MODULE_CFLAGS := -std=gnu11 -Wno-unused-parameter
+# The page's path is relative here, so that a checkout can be moved with its build folder.
+MODULE_CFLAGS := -std=gnu11 -Wno-unused-parameter -DNGX_HTTP_MOE_UI_PATH='"ngx_moe_module/ui"'
 
 # nodelete: the master keeps its doors and its fork handler from one configuration to the next.
 MODULE_LINK_FLAGS = $(MOE_LIBS) -Wl,--exclude-libs,ALL -Wl,-z,nodelete
@@ -46,6 +47,7 @@ $(NGINX_LIST): $(BUILD)/nginx.id config
 
 define module_flavour
 $(MODULE_SOURCES:%.c=$(1)/obj/%.o): $(NGINX_LIST)
+$(1)/obj/ngx_moe_module/ngx_http_moe_ui_files.o: $(wildcard ngx_moe_module/ui/*)
 $(1)/obj/ngx_moe_module/%.o: MOE_CPPFLAGS += $(NGINX_CPPFLAGS)
 $(1)/obj/ngx_moe_module/%.o: MOE_CFLAGS += $(MODULE_CFLAGS)
 

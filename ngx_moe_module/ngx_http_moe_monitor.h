@@ -45,7 +45,9 @@ struct ngx_http_moe_tally_s {
 
 /* A model's engines as they are now, added up. */
 typedef struct {
-    ngx_http_moe_health_e health; /* the worst */
+    ngx_http_moe_health_e health;   /* the worst */
+    moe_error             cause;    /* of that */
+    int                   unloaded; /* percent, of the slowest */
 
     uint64_t engines;
     uint64_t ready;

@@ -13,10 +13,30 @@ ngx_http_moe_status_number(FILE *out, const char *name, uint64_t value)
 }
 
 
+static void
+ngx_http_moe_status_health(FILE *out, ngx_http_moe_load_t *load)
+{
+    ngx_str_t cause;
+
+    fprintf(out, ",\"status\":\"%s\"", ngx_http_moe_health_names[load->health]);
+
+    if (load->health == NGX_HTTP_MOE_HEALTH_LOADING) {
+        ngx_http_moe_status_number(out, "percent", 100 - load->unloaded);
+
+    } else if (load->health != NGX_HTTP_MOE_HEALTH_OK) {
+        cause.data = (u_char *) load->cause.message;
+        cause.len = ngx_strlen(cause.data);
+
+        ngx_http_moe_sheet_name(out, ",\"cause\":", &cause);
+    }
+}
+
+
 static ngx_int_t
 ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
 {
-    moe_totals *totals = &id->model->tally->engines;
+    ngx_http_moe_tally_t *tally = id->model->tally;
+    moe_totals           *totals = &tally->engines;
 
     moe_text            plan;
     ngx_http_moe_load_t load = { 0 };
@@ -29,15 +49,24 @@ ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
     ngx_http_moe_add_load(id->model, &load);
 
     ngx_http_moe_sheet_name(out, "{\"id\":", &id->name);
+    ngx_http_moe_status_health(out, &load);
 
-    fprintf(out, ",\"status\":\"%s\",\"load\":{\"running\":%" PRIu64,
-            ngx_http_moe_health_names[load.health], load.running);
+    fprintf(out, ",\"load\":{\"running\":%" PRIu64, load.running);
 
     ngx_http_moe_status_number(out, "waiting", load.waiting);
     ngx_http_moe_status_number(out, "waiting_limit", load.queue_limit);
     ngx_http_moe_status_number(out, "kv_cache_tokens", load.kv_tokens);
     ngx_http_moe_status_number(out, "kv_cache_used_tokens",
                                load.kv_tokens_used);
+    ngx_http_moe_status_number(out, "kv_cache_bytes", load.kv_bytes);
+
+    fprintf(out, "},\"totals\":{\"prompt_tokens\":%" PRIu64,
+            (uint64_t) tally->prompt_tokens);
+
+    ngx_http_moe_status_number(out, "cached_tokens", tally->cached_tokens);
+    ngx_http_moe_status_number(out, "prefill_tokens", totals->prefill_tokens);
+    ngx_http_moe_status_number(out, "completion_tokens",
+                               tally->completion_tokens);
 
     fprintf(out, "},\"cache\":{\"reserved_bytes\":%" PRIu64, load.cache_bytes);
 

@@ -128,6 +128,7 @@ ngx_http_moe_add_status(ngx_http_moe_load_t *load, moe_status *status)
 void
 ngx_http_moe_add_load(ngx_http_moe_model_t *model, ngx_http_moe_load_t *load)
 {
+    int                    unloaded;
     uint64_t               weights;
     moe_error              cause;
     ngx_uint_t             i;
@@ -141,7 +142,14 @@ ngx_http_moe_add_load(ngx_http_moe_model_t *model, ngx_http_moe_load_t *load)
         engine = &model->engines[i];
         health = ngx_http_moe_health_of(engine, &cause);
 
-        load->health = ngx_max(load->health, health);
+        if (health > load->health) {
+            load->health = health;
+            load->cause = cause;
+        }
+
+        unloaded = 100 - atomic_load(&engine->shared->status.loaded_percent);
+
+        load->unloaded = ngx_max(load->unloaded, unloaded);
         load->waiting += ngx_http_moe_door_jobs(engine->door);
 
         /* a dead engine's status still shows its last moment */

@@ -1,0 +1,53 @@
+// The list of chats, with export and import.
+
+import * as chats from "./chats.js";
+import { $, h, patch } from "./dom.js";
+
+let latest = 0;
+
+function entry({ id, title }, current) {
+  const onclick = async () => {
+    if (!confirm(`Delete "${title}"?`)) return;
+    await chats.remove(id);
+    $("new-chat").focus();
+  };
+  return h("li", {},
+    h("a", { href: `#chat/${id}`, title, "aria-current": id === current ? "true" : null }, title),
+    h("button", { class: "quiet", "aria-label": `Delete ${title}`, onclick }, "×"));
+}
+
+export async function drawShelf(current) {
+  const turn = ++latest;
+  const entries = await chats.entries();
+  if (turn === latest) patch($("chats"), entries.map((chat) => entry(chat, current)));
+}
+
+function setOpen(open) {
+  $("shelf").classList.toggle("open", open);
+  $("shelf-toggle").setAttribute("aria-expanded", open);
+}
+
+async function exportFile() {
+  const href = URL.createObjectURL(await chats.exportAll());
+  h("a", { href, download: "ngx_moe-chats.json" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+async function importFile({ target }) {
+  const [file] = target.files;
+  if (!file) return;
+  $("shelf-note").textContent = await file.text().then(chats.importAll).then(
+    (added) => `Chats imported: ${added}.`,
+    (error) => `${file.name} was not imported: ${error.message}.`);
+  target.value = "";
+}
+
+export function startShelf() {
+  $("shelf-toggle").onclick = () => setOpen(!$("shelf").classList.contains("open"));
+  $("shelf").onclick = ({ target }) => target.closest("#chats a, #new-chat") && setOpen(false);
+  $("talk").onclick = () => setOpen(false);
+  addEventListener("keydown", ({ key }) => key === "Escape" && setOpen(false));
+  $("export").onclick = exportFile;
+  $("import").onclick = () => $("import-file").click();
+  $("import-file").onchange = importFile;
+}
