@@ -41,7 +41,7 @@ export function memory({ plan, load }) {
       ["KV type", plan.kv_cache],
       ["Parallel", count(plan.parallel)],
       ["Layers on a GPU", `${plan.gpu_layers} of ${plan.layers}`],
-      ["Experts in RAM", `${plan.cpu_expert_layers} layers`],
+      ["Experts in RAM", plan.cpu_expert_layers ? `${plan.cpu_expert_layers} of ${plan.layers} layers` : "none"],
       ["Speculation", plan.speculate],
     ]),
   ];

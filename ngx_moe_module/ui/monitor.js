@@ -15,6 +15,7 @@ const reasons = new Set();
 let chosen = recall("localStorage", "model");
 let timer;
 let latest = 0;
+let denied = false;
 
 export const onServer = (listener) => listeners.push(listener);
 
@@ -67,7 +68,8 @@ export async function poll() {
   if (turn !== latest) return;
 
   // Asking again would only fill the error log.
-  if (answer.status === 401) return refused();
+  denied = answer.status === 401;
+  if (denied) return refused();
 
   const failed = answer instanceof Error;
   if (failed) {
@@ -89,6 +91,6 @@ export function startMonitor() {
     remember("localStorage", "model", chosen);
     publish();
   };
-  document.addEventListener("visibilitychange", () => document.hidden || !server.status || poll());
+  document.addEventListener("visibilitychange", () => document.hidden || denied || poll());
   poll();
 }

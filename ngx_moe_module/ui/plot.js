@@ -42,7 +42,7 @@ export function plot(name, unit, colour, runs) {
       svg("path", { class: "line", d: `M${line} h0` }),
     ];
   });
-  const label = `${name}: ${values.length ? rate(values.at(-1)) : "–"} ${unit}`;
+  const label = `${name}: ${values.length ? rate(values.at(-1)) : "–"} ${unit}`.trim();
   return h("div", { class: "plot" },
     ends(legend([[colour, label]]), `0 to ${rate(top)}`),
     svg("svg", { class: `c${colour}`, viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },

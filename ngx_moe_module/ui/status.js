@@ -62,8 +62,8 @@ export function drawStatus() {
     timeAxis(),
   ]);
   patch($("queue"), [
-    plot("Running", "requests", 4, level("running")),
-    plot("Waiting", "requests", 3, level("waiting")),
+    plot("Requests running", "", 4, level("running")),
+    plot("Requests waiting", "", 3, level("waiting")),
     timeAxis(),
   ]);
   patch($("memory"), memory(model));
