@@ -77,6 +77,11 @@ def test_a_reply_with_a_thought_and_code(page):
     expect(reply.get_by_text("Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == CODE
 
+    # Plain HTTP beyond loopback has no such object.
+    page.evaluate("window.clipboard = navigator.clipboard; delete Navigator.prototype.clipboard")
+    reply.locator("footer").get_by_role("button", name="Copy").click()
+    assert page.evaluate("clipboard.readText()").startswith("Use **this**")
+
     with page.expect_request("**/chat/completions") as sent:
         ask(page, "More")
     assert sent.value.post_data_json["messages"] == [
