@@ -3,21 +3,19 @@
 import contextlib
 import functools
 import re
+import shutil
 import socket
-import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from scripts import lan
+from t.examples import EXAMPLES, add_key, read_example, use_tls, wait_access_log
 from t.gpu import cards_used, says
-from t.harness import BUILD, MODULE, ROOT, TEMP_PATHS, wait_for
+from t.harness import NGINX, ROOT, wait_for
 from t.jobs import CHAT, COMPLETIONS, ENDLESS_DECODE, HELLO, QUICK, chat, content, error
 from t.monitoring import Scrape
 from t.test_installations import ask
-
-EXAMPLES = ROOT / "conf-examples"
 
 
 @pytest.fixture
@@ -26,13 +24,11 @@ def example(nginx, standin):
 
     def prepare(name, gpu=None):
         model = standin(say=HELLO) if gpu else standin(say=HELLO, **QUICK)
-        text = re.sub(r"/srv/models/[^;]+", str(model), (EXAMPLES / name).read_text())
-        text = text.replace("modules/ngx_http_moe_module.so", str(MODULE))
-        text = re.sub(r"(?m)^( +listen) [\d.:]+", r"\1 127.0.0.1:@PORT@", text)
+        text = read_example(name, model)
         if gpu:
             text = re.sub(r"moe_model \w+ {", rf"\g<0> backend {gpu.library};", text)
             text += gpu.nginx_env
-        return nginx(text.replace("http {", "http {" + TEMP_PATHS), start=False)
+        return nginx(text, start=False)
 
     return prepare
 
@@ -45,15 +41,6 @@ def start(server):
     return server
 
 
-def add_key(server, *words):
-    made = subprocess.run(
-        [BUILD / "moectl", "key", *words], capture_output=True, text=True, check=True
-    )
-    with (server.prefix / "moe.keys").open("a") as file:
-        file.write(made.stdout)
-    return {"Authorization": f"Bearer {made.stderr.split()[-1]}"}
-
-
 def certificate(folder, name, authority=None):
     """A client's certificate and key; it is its own authority unless one is given."""
     pem, key = folder / f"{name}.pem", folder / f"{name}.key"
@@ -64,31 +51,10 @@ def certificate(folder, name, authority=None):
     return pem, key
 
 
-def use_tls(server, tmp_path):
-    """Gives it a certificate, and returns a maker of contexts that trust only that."""
-    site = lan.prepare(tmp_path / "lan", [])
-    for file in (site.server.certificate, site.server.key):
-        (server.prefix / file.name).symlink_to(file)
-    server.url = server.url.replace("http", "https")
-
-    def context(*identity):
-        made = ssl.create_default_context(cafile=site.authority.certificate)
-        if identity:
-            made.load_cert_chain(*identity)
-        return made
-
-    return context
-
-
-def wait_access_log(server, pattern):
-    return wait_for(lambda: re.search(pattern, (server.prefix / "access.log").read_text()), pattern)
-
-
 def test_none_is_left_out():
-    source = (ROOT / "t/test_examples.py").read_text()
-    assert {path.name for path in EXAMPLES.iterdir()} == set(
-        re.findall(r'"([\w-]+\.conf)"', source)
-    )
+    source = (ROOT / "t/test_examples.py").read_text() + (ROOT / "t/test_front.py").read_text()
+    files = {str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*") if path.is_file()}
+    assert files == set(re.findall(r'"([\w/-]+\.conf)"', source))
 
 
 @pytest.mark.parametrize("name", ["minimal.conf", "two-models.conf"])
@@ -186,3 +152,27 @@ def test_agents(example):
     for key in (nightly, editor):
         content(server.http.post(CHAT, json=chat("Shared. " * 50), headers=key))
     wait_access_log(server, r"(?m)^editor .* 200 qwen stop prompt=\d+ cached=\d{3} cache=hit ")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is missing")
+def test_the_drop_in(tmp_path):
+    def complaints(text):
+        (tmp_path / "nginx.service.d" / drop_in.name).write_text(text)
+        line = ["systemd-analyze", "verify", "--man=no", tmp_path / "nginx.service"]
+        said = subprocess.run(line, capture_output=True, text=True)
+        return [line for line in said.stderr.splitlines() if "nginx.service" in line]
+
+    drop_in = EXAMPLES / "systemd/ngx_moe.conf"
+    (tmp_path / "nginx.service.d").mkdir()
+    unit = f"[Service]\nType=forking\nExecStart={NGINX}\nExecStop={NGINX} -s quit\n"
+    (tmp_path / "nginx.service").write_text(unit)
+    assert complaints(drop_in.read_text()) == []
+    assert complaints(drop_in.read_text().replace("=infinity", "=endless"))
+
+
+def test_the_drop_in_outlasts_a_drain():
+    text = (EXAMPLES / "systemd/ngx_moe.conf").read_text()
+    manual = (ROOT / "docs/configuration.md").read_text()
+    drain = re.search(r"`drain_timeout TIME` \| `(\d+)m`", manual)[1]
+    shutdown = re.search(r"worker_shutdown_timeout (\d+)m;", text)[1]
+    assert int(drain) < int(shutdown) < int(re.search(r"(?m)^TimeoutStopSec=(\d+)min", text)[1])
