@@ -12,5 +12,6 @@ int moectl_check(int argc, char **argv);
 int moectl_convert(int argc, char **argv);
 int moectl_key(int argc, char **argv);
 int moectl_plan(int argc, char **argv);
+int moectl_translate(int argc, char **argv);
 
 #endif

@@ -14,6 +14,7 @@ static const struct {
     {"convert", "write a Hugging Face folder as a GGUF file", moectl_convert},
     {"key", "make an API key and print its line for a keys file", moectl_key},
     {"plan", "show where a model's parts would go, here or on other hardware", moectl_plan},
+    {"translate", "write a llama-server command as an nginx configuration", moectl_translate},
 };
 
 #define COMMAND_COUNT (sizeof(commands) / sizeof(*commands))
@@ -25,7 +26,7 @@ static void print_usage(FILE *to)
           "Commands:\n",
           to);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
-        fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
+        fprintf(to, "  %-11s%s\n", commands[i].name, commands[i].summary);
     fputs("\n\"moectl COMMAND --help\" describes a command.\n", to);
 }
 
