@@ -172,7 +172,7 @@ def test_the_drop_in(tmp_path):
 
 def test_the_drop_in_outlasts_a_drain():
     text = (EXAMPLES / "systemd/ngx_moe.conf").read_text()
-    manual = (ROOT / "docs/configuration.md").read_text()
-    drain = re.search(r"`drain_timeout TIME` \| `(\d+)m`", manual)[1]
+    manual = (ROOT / "docs/directives.md").read_text()
+    drain = re.search(r"Default: drain_timeout (\d+)m;", manual)[1]
     shutdown = re.search(r"worker_shutdown_timeout (\d+)m;", text)[1]
     assert int(drain) < int(shutdown) < int(re.search(r"(?m)^TimeoutStopSec=(\d+)min", text)[1])

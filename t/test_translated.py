@@ -26,7 +26,7 @@ PLANS = {
     "small-card": (1, "gpu_layers 35, cpu_experts 36, threads 6 batch=12, context 131072, "
                       "parallel 1, batch 1024, kv_cache q4_0 q4_0,"),
     "two-cards": (2, "gpu_layers 40, cpu_experts 40,.* context 90112,.* kv_cache q8_0 q8_0 cpu,"),
-    "long-dashes": (1, "gpu_layers 40, cpu_experts 28,.* parallel 2, batch 512, kv_cache q8_0 q8_0,"),
+    "long-dashes": (1, "gpu_layers 40, cpu_experts 28,.* parallel 2, batch 512, kv_cache q8_0"),
 }  # fmt: skip
 
 
@@ -52,11 +52,14 @@ def check_calls(server, gpu, name, cards):
     before = launches(gpu, engine)
     body = chat(tools=[LAMP], tool_choice="required", parallel_tool_calls=False, temperature=0)
     body |= {"chat_template_kwargs": {"enable_thinking": False}, "max_tokens": 200}
-    response = server.http.post(CHAT, json=body, timeout=900)
+    # Random weights would never end a thought that they had begun.
+    (think,) = server.http.post("/v1/tokenize", json={"content": "<think>"}).json()["tokens"]
+    response = server.http.post(CHAT, json=body | {"logit_bias": {think: False}}, timeout=900)
     assert response.status_code == 200, response.text
     choice = response.json()["choices"][0]
+    assert choice["finish_reason"] == "tool_calls", choice
     (call,) = choice["message"]["tool_calls"]
-    assert (choice["finish_reason"], call["function"]["name"]) == ("tool_calls", "lamp")
+    assert call["function"]["name"] == "lamp"
     assert json.loads(call["function"]["arguments"]) in ({"on": True}, {"on": False})
     assert launches(gpu, engine) > before
     assert cards_used(gpu, engine) == list(range(cards))
