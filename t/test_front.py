@@ -100,6 +100,10 @@ def test_a_key_has_one_limit(shared_site):
 def test_wrong_keys_and_private_routes_are_refused(shared_site):
     for key in ({}, {"Authorization": "Bearer wrong"}, {"x-api-key": "wrong"}):
         assert error(shared_site.ask(key)[0], 401)["code"] == "invalid_api_key"
+    # An early refusal must not look like a failure of the back end.
+    for _ in range(3):
+        response, tried = shared_site.ask({}, "a" * (8 << 20))
+        assert (response.status_code, len(tried)) == (401, 1)
     for path in ("/health", "/metrics", "/unreachable"):
         assert shared_site.http.get(path, headers=shared_site.keys[0]).status_code == 404
 
@@ -133,6 +137,14 @@ def test_a_stream_flows_and_a_disconnect_cancels_it(shared_site, http2):
     client.close()
     wait_access_log(home, rf"user{3 + http2} .* abandoned ")
     wait_load(home, running=0)
+
+
+def test_a_lone_small_event_is_not_held_back(shared_site):
+    site, key = shared_site, shared_site.keys[5]
+    home, body = site.home(key), chat("~" * 60_000, stream=True)
+    with site.http.stream("POST", CHAT, json=body, headers=key) as reply:
+        assert next(events(reply.iter_lines()))["choices"][0]["delta"]["role"] == "assistant"
+    wait_access_log(home, r"user5 .* abandoned .* completion=0\n")
 
 
 def test_only_a_killed_back_ends_keys_move_and_they_return(site):
