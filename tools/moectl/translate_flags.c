@@ -143,7 +143,7 @@ static const flag_group groups[] = {
         "LLAMA_LOG_VERBOSITY= LLAMA_LOG_PREFIX= LLAMA_LOG_TIMESTAMPS="),
     NOT_NEEDED("nginx's workers serve HTTP", "threads-http= reuse-port"),
     NOT_NEEDED("a stream always ends as its API says", "send-done"),
-    NOT_NEEDED("a location with moe_ui serves a chat page, and otherwise there is none",
+    NOT_NEEDED("the location with moe_ui serves the chat page; delete it to have none",
         "ui webui? no-ui no-webui no-ui-mcp-proxy no-webui-mcp-proxy"),
     NOT_NEEDED("/status shows the load, and no route shows another's prompt",
         "slots no-slots LLAMA_ARG_ENDPOINT_SLOTS"),

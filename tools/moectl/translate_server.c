@@ -135,6 +135,7 @@ static int write_locations(translation *t, moe_buf *out)
                    quoted(t, t->model_name));
     moe_buf_printf(out, "        location = %s/health { moe_health; }\n", prefix);
     moe_buf_printf(out, "        location = %s/v1/health { moe_health; }\n", prefix);
+    moe_buf_printf(out, "        location %s/ui/ { moe_ui %s/v1/; }\n", prefix, prefix);
     if (last(t, METRICS)) {
         moe_buf_printf(out, "        location = %s/metrics { moe_metrics; }\n", prefix);
         add_note(t, DIFFERENT, last(t, METRICS)->name,
