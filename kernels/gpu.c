@@ -16,9 +16,13 @@ const moe_gpu_library *moe_gpu_load(const char *path, moe_gpu_error *err)
     const moe_gpu_library *library = dlsym(handle, "moe_cuda");
     if (library && library->version == MOE_GPU_VERSION)
         return library;
-    snprintf(err->message, sizeof(err->message), "%s: %s", path,
-             library ? "it was built from another version of ngx_moe"
-                     : "it is not ngx_moe's CUDA back end");
+    if (library)
+        snprintf(err->message, sizeof(err->message),
+                 "%s: it was built from another version of ngx_moe (interface %08x, not %08x); "
+                 "install both from one build and restart nginx",
+                 path, library->version, MOE_GPU_VERSION);
+    else
+        snprintf(err->message, sizeof(err->message), "%s: it is not ngx_moe's CUDA back end", path);
     dlclose(handle);
     return NULL;
 }

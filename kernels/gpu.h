@@ -7,9 +7,6 @@
 
 #include "kernels/backend.h"
 
-/* Changes with any type or table that crosses the seam. */
-#define MOE_GPU_VERSION 5
-
 #define MOE_GPU_LIBRARY "libmoe_cuda.so"
 #define MOE_MAX_GPUS 16
 
@@ -81,6 +78,7 @@ typedef struct moe_gpu_error {
 } moe_gpu_error;
 
 typedef struct moe_gpu_library {
+    /* MOE_GPU_VERSION, the build's checksum of the headers that both sides read. Stays first. */
     uint32_t version;
     /* Describes up to MOE_MAX_GPUS cards in the order of the bus; returns how many, or -1. */
     int (*list)(moe_gpu_info *cards, moe_gpu_error *err);

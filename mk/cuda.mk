@@ -10,9 +10,16 @@ CUDA_LIBDIR = $(dir $(firstword $(wildcard $(addprefix $(CUDA_ROOT)/,$(addsuffix
 CUDA_ARCHS ?= 75 80 86 89 120 121 90
 
 CUDA_SOURCES := $(sort $(wildcard kernels/cuda/*.cu))
-NVCC_FLAGS := -std=c++20 -O3 -I. -lineinfo -Werror all-warnings \
-	-Xptxas -v,-warn-spills,-Werror \
-	-Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-Wall,-Wextra,-Werror
+
+# A warning, such as of spilled registers, is an error only with the compilers that we test with.
+# Others allot registers differently, and a slower kernel serves their users better than none.
+TESTED_NVCC := V13.0.88
+NVCC_IS_TESTED = $(and $(WERROR),$(filter x86_64,$(MACHINE)),\
+	$(filter $(TESTED_NVCC),$(shell $(NVCC) --version)))
+NVCC_ERRORS := -Werror all-warnings -Xptxas -Werror -Xcompiler -Werror
+NVCC_FLAGS = -std=c++20 -O3 -I. $(SEAM_FLAG) -lineinfo -Xptxas -v,-warn-spills \
+	-Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-Wall,-Wextra \
+	$(if $(NVCC_IS_TESTED),$(NVCC_ERRORS))
 
 space := $() $()
 cuda_folder = $(BUILD)/cuda/$(subst $(space),-,$(strip $(1)))
@@ -29,8 +36,10 @@ $(1)/%.o $(1)/%.ptx $(1)/%.log: $(2)/%.cu $(BUILD)/cuda/compiler
 		--keep --keep-dir $(1)/$$*.kept \
 		-MMD -MP -MF $(1)/$$*.d -MT "$(1)/$$*.o $(1)/$$*.ptx $(1)/$$*.log" -c $$< -o $(1)/$$*.o \
 		2> $(1)/$$*.log || { grep -v '^ptxas info' $(1)/$$*.log >&2; exit 1; }
+	@grep -iE 'warning ?[:#]' $(1)/$$*.log >&2 || true
 	@cp $(1)/$$*.kept/$$*$(if $(word 2,$(3)),.compute_$(lastword $(3))).ptx $(1)/$$*.ptx
 	@rm -r $(1)/$$*.kept
+$(1)/device.o $(1)/device.ptx $(1)/device.log: $(SEAM_HEADERS)
 -include $$(wildcard $(1)/*.d)
 endef
 
@@ -38,6 +47,8 @@ $(foreach arch,75 86 120,$(eval $(call cuda_rule,$(BUILD)/cuda/$(arch),kernels/c
 ifeq ($(filter $(call cuda_folder,$(CUDA_ARCHS)),$(addprefix $(BUILD)/cuda/,75 86 120)),)
 $(eval $(call cuda_rule,$(call cuda_folder,$(CUDA_ARCHS)),kernels/cuda,$(CUDA_ARCHS)))
 endif
+
+$(BUILD)/tidy/kernels/cuda/device.cu.ok: override CUDA_TIDY += --extra-arg=$(SEAM_FLAG)
 
 .PHONY: cuda cuda-settings-changed
 
@@ -51,6 +62,12 @@ $(BUILD)/cuda/compiler: cuda-settings-changed
 
 $(BUILD)/cuda/archs: cuda-settings-changed
 	@test -n "$(NVCC)" || { echo "nvcc was not found: install the CUDA Toolkit or set NVCC" >&2; exit 1; }
+	@known=$$($(NVCC) --list-gpu-code 2>/dev/null | grep '^sm_'); \
+	for arch in $${known:+$(CUDA_ARCHS)}; do \
+		echo "$$known" | grep -qx "sm_$${arch%[af]}" || { \
+			echo "$(NVCC) cannot compile for sm_$$arch: name the CUDA Toolkit 13 with NVCC=PATH," \
+				"other cards with CUDA_ARCHS, or do without GPUs with NVCC=" >&2; exit 1; }; \
+	done
 	@mkdir -p $(@D)
 	@echo "$(CUDA_ARCHS)" | cmp -s - $@ || echo "$(CUDA_ARCHS)" > $@
 

@@ -2,10 +2,20 @@
 # $(BUILD)/ is the product, $(BUILD)/asan/ adds ASan and UBSan, $(BUILD)/tsan/ adds TSan.
 
 PACKAGES := jansson libpcre2-8 libutf8proc hwloc libcrypto libjpeg libpng libwebp libwebpdemux
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+
+# Another compiler's new warnings must not stop a user's build.
+ifeq ($(origin WERROR),undefined)
+WERROR := $(if $(findstring Debian 12.,$(shell $(CC) --version 2>/dev/null)),-Werror)
+endif
+WARNINGS := -Wall -Wextra $(WERROR) -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+
+# The engine loads only a back end that saw the same types, tables and scratch sizes as itself.
+SEAM_HEADERS := $(sort $(wildcard kernels/*.h kernels/cuda/*.h))
+SEAM_FLAG := -DMOE_GPU_VERSION=$(firstword $(shell cat $(SEAM_HEADERS) </dev/null | cksum))u
 
 # Expanded late: the packages may be installed by an earlier target of the same run.
-MOE_CPPFLAGS = -std=c11 -D_GNU_SOURCE -I. $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
+MOE_CPPFLAGS = -std=c11 -D_GNU_SOURCE -I. $(SEAM_FLAG) \
+	$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 MOE_CFLAGS = $(WARNINGS) -pthread -fPIC -fvisibility=hidden -ffp-contract=off
 MOE_LIBS = $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
 
@@ -38,6 +48,8 @@ $(1)/obj/%.o: %.c
 	@mkdir -p $$(@D)
 	$$(CC) $$(MOE_CPPFLAGS) $$(CPPFLAGS) $$(MOE_CFLAGS) $$(call own_flags,$$<) $(2) $$(call isa_flags,$$<) \
 		-MMD -MP -c $$< -o $$@
+
+$(1)/obj/kernels/gpu.o $(1)/obj/tests/plan/mock_backend.o: $(SEAM_HEADERS)
 
 $(1)/libmoe.a: $(ENGINE_SOURCES:%.c=$(1)/obj/%.o)
 $(1)/libsupport.a: $(SUPPORT_SOURCES:%.c=$(1)/obj/%.o)

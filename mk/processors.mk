@@ -23,7 +23,7 @@ $(SIMULATED)/tests/%: $(BUILD)/obj/tests/%.o $(SIMULATED_SOURCES:%.c=$(SIMULATED
 ARM_ROOT := $(CACHE)/sysroot-arm64
 ARM_LIBRARIES := $(ARM_ROOT)/usr/lib/aarch64-linux-gnu:$(ARM_ROOT)/lib/aarch64-linux-gnu
 ARM_PACKAGES := libjansson-dev libpcre2-dev libutf8proc-dev libhwloc-dev libssl-dev libcmocka-dev \
-	libjpeg62-turbo-dev libpng-dev libwebp-dev
+	libjpeg-dev libpng-dev libwebp-dev
 
 # Besides the kernels, what could depend on an unsigned char or on fused multiplication.
 ARM_PROGRAMS := moectl $(KERNEL_PROGRAMS) \
