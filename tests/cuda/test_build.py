@@ -23,9 +23,9 @@ __global__ void __launch_bounds__(1024) hungry(volatile float *values)
 }
 """
 
-needs_nvcc = pytest.mark.skipif(
-    not shutil.which(os.environ.get("NVCC", "nvcc")), reason="there is no nvcc"
-)
+NVCC = shutil.which(os.environ.get("NVCC", "nvcc"))
+
+needs_nvcc = pytest.mark.skipif(not NVCC, reason="there is no nvcc")
 
 
 def make(*arguments, env=os.environ):
@@ -41,13 +41,42 @@ def script(path, body):
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("values", "builds"), [(16, True), (100, False)])
-def test_a_register_spill_fails_the_build(tmp_path, values, builds):
+@pytest.mark.parametrize(
+    ("values", "release", "builds"),
+    [(16, "$(TESTED_NVCC)", True), (100, "$(TESTED_NVCC)", False), (100, "V99.1.2", True)],
+    ids=["no-spill", "tested-release", "other-release"],
+)
+def test_a_register_spill_fails_only_the_tested_release(tmp_path, values, release, builds):
+    nvcc = script(
+        tmp_path / "nvcc",
+        f'[ "$2" != --version ] || exec echo "release, $1"; shift; exec {NVCC} "$@"',
+    )
     (tmp_path / "hungry.cu").write_text(HUNGRY_KERNEL % values)
     (tmp_path / "rule.mk").write_text(f"$(eval $(call cuda_rule,{tmp_path},{tmp_path},75))\n")
-    done = make("-f", "Makefile", "-f", tmp_path / "rule.mk", tmp_path / "hungry.o")
+    done = make(
+        "-f", "Makefile", "-f", tmp_path / "rule.mk", tmp_path / "hungry.o", f"BUILD={tmp_path}",
+        f"NVCC={nvcc} {release}", "WERROR=-Werror", "MACHINE=x86_64",
+    )  # fmt: skip
     assert (done.returncode == 0, (tmp_path / "hungry.o").exists()) == (builds, builds), done.stderr
-    assert ("spill" in done.stderr) != builds
+    assert ("spill" in done.stderr) == (values == 100)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "strict"),
+    [("cc (Debian 12.2.0-14) 12.2.0", True), ("cc (Ubuntu 13.3.0-6ubuntu2~24.04) 13.3.0", False)],
+)
+def test_warnings_fail_only_the_tested_c_compiler(tmp_path, compiler, strict):
+    cc = script(tmp_path / "cc", f"echo '{compiler}'")
+    done = make("-n", f"BUILD={tmp_path}", f"CC={cc}", tmp_path / "obj/kernels/gpu.o")
+    assert "-Wall" in done.stdout
+    assert ("-Werror" in done.stdout) == strict
+
+
+def test_a_toolkit_that_is_too_old_is_named(tmp_path):
+    nvcc = script(tmp_path / "nvcc", "printf 'sm_%s\\n' 75 80 86 89 90")
+    done = make("cuda", f"BUILD={tmp_path}", f"NVCC={nvcc}", "CUDA_ARCHS=86 120")
+    assert done.returncode != 0
+    assert f"{nvcc} cannot compile for sm_120" in done.stderr
 
 
 @needs_nvcc
