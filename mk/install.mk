@@ -21,7 +21,7 @@ install: $(filter all module cuda,$(MAKECMDGOALS)) \
 uninstall:
 	@scripts/install-files uninstall
 
-ifneq ($(and $(filter deb,$(MAKECMDGOALS)),$(filter-out file,$(origin NGINX_SRC))),)
+ifneq ($(and $(filter deb,$(MAKECMDGOALS)),$(filter command environment,$(origin NGINX_SRC))),)
 $(error a package is for the distribution's nginx; with NGINX_SRC, use `make` and `make install`)
 endif
 
