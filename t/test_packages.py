@@ -82,7 +82,8 @@ def test_install_chat_upgrade_and_purge(nginx, standin, package, tmp_path):
     assert maintain(package, server, tmp_path, "postinst", "configure", "1") == reload
     run("dpkg-deb", "--extract", package, tmp_path)
     said = maintain(package, server, tmp_path, "postinst", "configure", "1")
-    assert said == f"{reload}invoke-rc.d nginx upgrade\n"
+    assert said.startswith(f"{reload}invoke-rc.d nginx upgrade\n")
+    assert "still runs the old ngx_moe" in said
     server.upgrade()
     assert "moe_module.so (deleted)" not in read_proc(server.pid, "maps")
     server.stop()
