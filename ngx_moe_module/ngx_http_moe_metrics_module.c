@@ -1,9 +1,9 @@
 /* moe_metrics: Prometheus's text format. docs/monitoring.md lists the names. */
 
-#include <inttypes.h>
-
 #include "ngx_moe_module/ngx_http_moe_limit.h"
 #include "ngx_moe_module/ngx_http_moe_monitor.h"
+
+#include <inttypes.h>
 
 
 /* What is shown of one model. */

@@ -1,9 +1,9 @@
 /* /status: the plan and load of the caller's models, and its own usage. */
 
-#include <inttypes.h>
-
 #include "ngx_moe_module/ngx_http_moe_limit.h"
 #include "ngx_moe_module/ngx_http_moe_monitor.h"
+
+#include <inttypes.h>
 
 
 static void

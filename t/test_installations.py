@@ -94,6 +94,13 @@ def test_wrong_variables_are_refused(built, tmp_path, arguments, why):
     assert not (tmp_path / "stage").exists()
 
 
+def test_no_system_header_comes_before_nginxs():
+    """nginx's own build defines _GNU_SOURCE in its headers, where ours does it with a flag."""
+    for path in ROOT.glob("ngx_moe_module/*.c"):
+        if path.read_text().partition("#include ")[2].startswith("<"):
+            assert "ngx_config.h" not in run("cc", "-M", "-MG", "-I.", path), path.name
+
+
 @pytest.mark.slow
 @needs_stock
 @needs_nginx_dev
