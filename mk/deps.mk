@@ -16,10 +16,10 @@ APT_BUILD = gcc libc6-dev pkgconf libjansson-dev libpcre2-dev libutf8proc-dev li
 	libssl-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev \
 	$(APT_NGINX) python3 curl ca-certificates openssl
 APT_TEST = $(APT_BUILD) libcmocka-dev python3-venv
-APT_DEB = $(APT_BUILD) debhelper dpkg-dev $(if $(NVCC),g++)
 APT_FULL = $(APT_TEST) $(if $(ON_X86),libsimde-dev qemu-user)
 APT_LINT = $(APT_TEST) $(if $(ON_X86),libc6-dev-arm64-cross) clang-format clang-tidy $(if $(NVCC),clang-tidy-19) shellcheck
 APT_FUZZ = $(APT_TEST) clang libclang-rt-dev llvm
+APT_DEB = $(APT_BUILD) debhelper dpkg-dev $(if $(NVCC),g++)
 
 .PHONY: deps deps-deb deps-test deps-full deps-lint deps-fuzz
 
