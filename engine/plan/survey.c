@@ -279,7 +279,8 @@ static void find_no_library(moe_cards *cards, const moe_library_file *file)
     char what[280];
     snprintf(what, sizeof(what), "cannot open the CUDA back end %.220s", file->path);
     find_none(cards, what,
-              file->error == ENOENT ? "there is no such file (\"make\" builds it where nvcc is)"
+              file->error == ENOENT ? "there is no such file (\"make\" builds it where nvcc is, "
+                                      "and \"make deb\" packs it as libnginx-mod-http-moe-cuda)"
                                     : strerror(file->error));
 }
 
