@@ -236,7 +236,7 @@ def start(args: argparse.Namespace, prefix: Path) -> None:
     for line in engine_lines(log, earlier):
         print(f"  {line}")
     print(f"Serving at {url}/v1. The configuration and logs are in {prefix}.")
-    print(f"`make stop` ends it. Open {url}/chat/ in a browser, or try:\n\n{curl_line(url, site)}\n")
+    print(f"`make stop` ends it. Open {url}/chat/, or try:\n\n{curl_line(url, site)}\n")
     if site:
         print(lan.instructions(site, args.port))
 
