@@ -38,13 +38,13 @@ def field(package, name):
     return run("dpkg-deb", "--field", package, name).strip()
 
 
-def maintain(package, server, root, script, *arguments):
+def maintain(package, server, root, script, *arguments, then=":"):
     """Runs a maintainer script on the server's files, and returns what it asked of the system."""
     text = run("dpkg-deb", "--info", package, script)
     text = re.sub("/etc/nginx/|/run/", f"{server.prefix}/", text)
     text = text.replace("/usr/share/nginx/", f"{root}/usr/share/nginx/")
     for name in ("dpkg-trigger", "invoke-rc.d"):
-        fake(root / "fakes" / name, f'echo {name} "$@"')
+        fake(root / "fakes" / name, f'echo {name} "$@"; [ "$2" != upgrade ] || {then}')
     test = (
         f"{shutil.which('nginx') or '/usr/sbin/nginx'} -p {server.prefix} -c nginx.conf -e stderr"
     )
@@ -84,6 +84,20 @@ def test_install_chat_upgrade_and_purge(nginx, standin, package, tmp_path):
     said = maintain(package, server, tmp_path, "postinst", "configure", "1")
     assert said.startswith(f"{reload}invoke-rc.d nginx upgrade\n")
     assert "still runs the old ngx_moe" in said
+    pid = server.prefix / "nginx.pid"
+    said = maintain(
+        package, server, tmp_path, "postinst", "configure", "1", then=f"mv {pid} {pid}.x"
+    )
+    assert "slow to start" in said
+    pid.with_suffix(".pid.x").rename(pid)
+
+    twice = server.prefix / "modules-enabled/twice.conf"
+    twice.write_text("load_module modules/ngx_http_moe_module.so;")
+    server.expect_log("already loaded")
+    assert "your own load_module" in maintain(
+        package, server, tmp_path, "postinst", "configure", "1"
+    )
+    twice.unlink()
     server.upgrade()
     assert "moe_module.so (deleted)" not in read_proc(server.pid, "maps")
     server.stop()
