@@ -90,7 +90,8 @@ def _fp8(weight: Floats, form: str) -> dict[str, Raw]:
     peaks = np.maximum.reduceat(peaks, range(0, weight.shape[-1], columns), -1)
     # Seeded weights are alike everywhere, which would hide a scale from the wrong block.
     peaks *= 1 + np.arange(peaks.size, dtype=np.float32).reshape(peaks.shape) % 5
-    scales = _f32(peaks / 448) if form in ("modelopt-fp8", "qwen-fp8") else _bf16(peaks / 448)
+    steps = np.asarray(peaks / 448, np.float32)
+    scales = _f32(steps) if form in ("modelopt-fp8", "qwen-fp8") else _bf16(steps)
     codes = _e4m3(weight / _spread(_floats(scales), block, weight.shape))
     if form == "modelopt-fp8":
         return {"weight": codes, "weight_scale": _f32(scales.data[0, 0]), "input_scale": _f32(0.1)}
@@ -110,8 +111,8 @@ def decode(parts: dict[str, Raw], form: str) -> Floats:
     codes = np.stack([stored.data & 15, stored.data >> 4], -1).reshape(len(stored.data), -1)
     values = E2M1[codes] * scales.repeat(16, -1)
     if "weight_scale_2" in parts:
-        return values * _floats(parts["weight_scale_2"])
-    return values / _floats(parts["weight_global_scale"])
+        return np.asarray(values * _floats(parts["weight_scale_2"]))
+    return np.asarray(values / _floats(parts["weight_global_scale"]))
 
 
 def _one_by_one(weights: Weights, stays_fused: str) -> Weights:
