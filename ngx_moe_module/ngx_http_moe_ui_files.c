@@ -21,6 +21,7 @@
     X(images, js, "text/javascript")                                           \
     X(inline, js, "text/javascript")                                           \
     X(key, js, "text/javascript")                                              \
+    X(lines, js, "text/javascript")                                            \
     X(main, js, "text/javascript")                                             \
     X(markdown, js, "text/javascript")                                         \
     X(memory, js, "text/javascript")                                           \
@@ -31,7 +32,8 @@
     X(shelf, js, "text/javascript")                                            \
     X(status, js, "text/javascript")                                           \
     X(theme, js, "text/javascript")                                            \
-    X(usage, js, "text/javascript")
+    X(usage, js, "text/javascript")                                            \
+    X(verbatim, js, "text/javascript")
 
 
 /* Global, since link-time optimization may part the table from the bytes. */

@@ -118,7 +118,7 @@ def test_the_browser_enforces_the_policy(visit, server):
 MARKDOWN = {
     "# A\n## B": "<h2>A</h2><h3>B</h3>",
     "a\nb\n\nc\n\n---": "<p>a\nb</p><p>c</p><hr>",
-    "*a* __b__ ***c*** ~~d~~": "<p><em>a</em> <strong>b</strong> <strong><em>c</em></strong> "
+    "*a* __b b__ ***c*** ~~d~~": "<p><em>a</em> <strong>b b</strong> <strong><em>c</em></strong> "
     "<del>d</del></p>",
     "**a *b* c** **d *e***": "<p><strong>a <em>b</em> c</strong> <strong>d <em>e</em></strong></p>",
     "*a **b** c*": "<p><em>a <strong>b</strong> c</em></p>",
@@ -130,6 +130,32 @@ MARKDOWN = {
     "a|b\n-|-:\n1\\|2|3": '<div class="table"><table><thead><tr><th>a</th><th class="right">b</th>'
     '</tr></thead><tbody><tr><td>1|2</td><td class="right">3</td></tr></tbody></table></div>',
     "[a](data:text/html,x) [b](//x) [c](/v1/)": "<p>[a](data:text/html,x) [b](//x) [c](/v1/)</p>",
+    "这是*重点*吗": "<p>这是<em>重点</em>吗</p>",
+    "$5 *or* $6, **$7**-$8": "<p>$5 <em>or</em> $6, <strong>$7</strong>-$8</p>",
+    "**a $b^**c$**": "<p><strong>a $b^**c$</strong></p>",
+    "**Use `**kwargs` or `a**` here**": "<p><strong>Use <code>**kwargs</code> or <code>a**</code> "
+    "here</strong></p>",
+    "***Bold** rest*": "<p><em><strong>Bold</strong> rest</em></p>",
+    "- a\n\t- b": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul>",
+    "- a\nb\n- c\n\nd": "<ul><li><p>a\nb</p></li><li><p>c</p></li></ul><p>d</p>",
+    "- a\n$$\nb\n- c\n$$": "<ul><li><p>a\n$$\nb\n- c\n$$</p></li></ul>",
+    "a $$\n- b": "<p>a $$</p><ul><li><p>b</p></li></ul>",
+}
+AS_WRITTEN = [
+    "2*3*4 and a*b + c*d",
+    "__init__.py and __main__",
+    "$$\na \\\\ *b*\n- c\n+ d\n$$",
+    "So \\[ a\n- \\{b\\} \\\\[2pt] \\] holds",
+    r"\(a^* + b^*\) and $\{x\}_1 *y*$",
+]
+CODE_BLOCKS = {
+    "1. Step\n   ```py\nif x:\n    y\n# c\n   ```\n2. Next": ["if x:\n    y\n# c"],
+    "1. a\n   - ```go\nf {\n\tx\n}\n     ```\n2. Next": ["f {\n\tx\n}"],
+    "- a\n\t```\n\tb\n\t\tc\n\t```\nNext": ["b\n\tc"],
+    "\t```\n\tb\n\t\tc\n\t```\nNext": ["b\n\tc"],
+    "```make\n\tb\n```\nNext": ["\tb"],
+    "```markdown\n```py\nx\n```\n# a\n```\nNext": ["```py\nx\n```\n# a"],
+    "a\n\n    *b*\n\n      c\n\nNext": ["*b*\n\n  c"],
 }
 
 
@@ -154,11 +180,20 @@ def test_markdown(page):
     code = "[...box.querySelectorAll('pre')].map((pre) => pre.textContent)"
     fenced = "1. a\n   ```\n   b\n\n    c\n   ```\n\n````\n```\n````\n```open\n# d"
     assert render(page, fenced, code) == ["b\n\n c", "```", "# d"]
+    assert {text: render(page, text, code) for text in CODE_BLOCKS} == CODE_BLOCKS
+    for text in CODE_BLOCKS:
+        assert render(page, text, "[...box.querySelectorAll('p')].at(-1).textContent") == "Next"
+
+    assert [render(page, text) for text in AS_WRITTEN] == [f"<p>{text}</p>" for text in AS_WRITTEN]
+    assert render(page, "见https://a.example/x\u3002然后", links) == ["https://a.example/x"]
+    cells = "[...box.querySelectorAll('td')].map((cell) => cell.textContent)"
+    assert render(page, "a|b\n-|-\n|`x|y`|z|\n|`|`|", cells) == ["x|y", "z", "`", "`"]
 
 
 @pytest.mark.slow
 def test_a_model_that_loops_on_a_mark_does_not_hang_the_tab(page):
-    for mark in ("> ", "- ", "*a ", "[", "[a](", "`", "_a ", " ", "|", "http://", "a|b\n"):
+    marks = ("> ", "- ", "*a ", "[", "[a](", "`", "_a ", " ", "|", "http://", "a|b\n")
+    for mark in (*marks, "\\[", "\\[\n", "\\(", " $a", "***a", "\t", "- a\nb\n", "- ```md\n"):
         start = time.monotonic()
         assert "end" in render(page, mark * 20000 + "end", "box.textContent")
         assert time.monotonic() - start < 10, mark
@@ -184,6 +219,83 @@ def test_by_keyboard_a_reply_streams_and_stops(page, server):
     page.keyboard.press("Enter")
     expect(page.locator("#draft")).to_have_value(f"a\n{cue('endless')}")
     expect(reply).to_have_count(0)
+
+
+def test_a_retry_without_an_answer_keeps_the_old_reply(page):
+    reply = ask(page, "Hi")
+    wait_stored(page, [["Hi", "Hello"]])
+    held = []
+    page.route("**/chat/completions", lambda route: held.append(route))
+    reply.get_by_role("button", name="Retry").click()
+    expect(reply).to_contain_text("Waiting")
+    wait_for(lambda: stored(page) and held, "the request")
+    assert stored_texts(page) == [["Hi", "Hello"]]
+    held[0].fulfill(status=503, json={"error": {"message": "Too busy."}})
+    expect(page.locator("#composer-error")).to_contain_text("Too busy")
+    expect(reply).to_contain_text("Hello")
+
+    reply.get_by_role("button", name="Retry").click()
+    wait_for(lambda: stored_texts(page) == [["Hi", "Hello"]] and held[1:], "the request")
+    chunk = {"choices": [{"delta": {"content": "New"}, "finish_reason": "stop"}]}
+    held[1].fulfill(body=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n")
+    wait_stored(page, [["Hi", "New"]])
+
+
+def test_an_edit_can_be_cancelled(page):
+    ask(page, "Hi")
+    draft, cancel = page.locator("#draft"), page.locator("#cancel")
+    draft.fill("Unsent")
+    for leave in (cancel.click, lambda: page.keyboard.press("Escape")):
+        page.get_by_role("button", name="Edit").click()
+        expect(page.locator(".message")).to_have_count(0)
+        leave()
+        expect(page.locator(".message")).to_contain_text(["Hi", "Hello"])
+        expect(draft).to_have_value("Unsent")
+
+    page.get_by_role("button", name="Edit").click()
+    ask(page, "Other")
+    expect(cancel).to_be_hidden()
+    wait_stored(page, [["Other", "Hello"]])
+
+
+def test_a_failed_export_or_delete_is_told(page):
+    page.evaluate("window.asked = 0; navigator.storage.persist = async () => ++asked; null")
+    for title in ("One", "Two"):
+        page.get_by_role("button", name="New chat").click()
+        ask(page, title)
+    wait_stored(page, [["One", "Hello"], ["Two", "Hello"]])
+    assert page.evaluate("asked") == 1
+
+    def fail(method, key):
+        page.evaluate(
+            """([method, key]) => {
+                const real = IDBObjectStore.prototype[method];
+                IDBObjectStore.prototype[method] = function (given) {
+                    if (given === key) throw new Error("bad disk");
+                    return real.call(this, given);
+                };
+            }""",
+            [method, key],
+        )
+
+    def export():
+        with page.expect_download() as download:
+            page.locator("#export").click()
+        chats = json.loads(download.value.path().read_text())["chats"]
+        return download.value.suggested_filename, [chat["title"] for chat in chats]
+
+    one, two = (chat["id"] for chat in stored(page))
+    note = expect(page.locator("#shelf-note"))
+    assert export() == ("ngx_moe-chats.json", ["Two", "One"])
+    fail("delete", one)
+    page.get_by_label("Delete One").click()
+    note.to_have_text('"One" was not deleted from storage: bad disk.')
+    fail("get", one)
+    assert export() == ("ngx_moe-chats-partial.json", ["Two"])
+    note.to_contain_text("partial")
+    fail("get", two)
+    page.locator("#export").click()
+    note.to_have_text("Nothing was exported: bad disk.")
 
 
 def test_the_history_survives_a_reload_and_has_its_format(page):
@@ -448,7 +560,8 @@ def test_a_crash_a_failure_and_a_wrong_prefix_are_told(visit, nginx, standin, tm
     os.utime(path)
     reply.get_by_role("button", name="Retry").click()
     expect(page.locator("#server-notice")).to_contain_text(re.compile("has failed: .*rewritten"))
-    expect(reply).not_to_contain_text("Start on")
+    expect(page.locator("#composer-error")).to_contain_text("The earlier reply is kept")
+    expect(reply).to_contain_text("Start on")
 
     lost = visitor.tab("/lost/", ready=False)
     expect(lost.locator("#server-notice")).to_contain_text("/nothing/status answered with status")

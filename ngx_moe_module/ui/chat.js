@@ -16,12 +16,15 @@ let chat = chats.create();
 let opening = 0;
 let drawing = false;
 let pause = 0;
+// During an Edit: its chat, and what the composer held before.
+let editing = null;
 
 function draw() {
   const scroller = $("scroller");
   const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   const live = chats.running.has(chat);
-  const nodes = chat.messages.map((message) => {
+  if (editing?.chat !== chat) editing = null;
+  const nodes = (editing ? chat.messages.slice(0, -2) : chat.messages).map((message) => {
     if (!views.has(message)) views.set(message, messageView(message, { Retry: retry, Edit: edit }));
     const last = message === chat.messages.at(-1);
     views.get(message).update(live && last, last);
@@ -33,6 +36,7 @@ function draw() {
   }
   $("welcome").hidden = nodes.length > 0;
   if (document.activeElement === $(live ? "send" : "stop")) focusDraft();
+  $("cancel").hidden = !editing;
   $("send").hidden = live;
   $("stop").hidden = !live;
   if (following) scroller.scrollTop = scroller.scrollHeight;
@@ -79,12 +83,16 @@ function lacksModel() {
   return refuse(server.model ? "" : "There is no model to send this to yet.");
 }
 
-async function ask() {
-  const pending = answer(chat, server.model.id, drawSoon);
+async function ask(replaces) {
+  const asked = chat;
+  const pending = answer(chat, server.model.id, drawSoon, replaces);
   say($("announcer"), "");
   drawEnd();
   const reply = await pending;
   say($("announcer"), reply.error ?? reply.content);
+  if (chat === asked && !chat.messages.includes(reply) && reply.finish !== "stopped") {
+    refuse(`The earlier reply is kept. ${reply.error ?? "The new one had no answer."}`);
+  }
 }
 
 function send(event) {
@@ -95,6 +103,8 @@ function send(event) {
   if (refuse(images.length && !sees() ? `${server.model.id} does not read images.` : "")) return;
 
   chat.title ||= [...content.trim().replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("") || "Image";
+  if (editing) chat.messages.splice(-2);
+  editing = null;
   chat.messages.push({ role: "user", content, images });
   setDraft("");
   setAttachments([]);
@@ -103,18 +113,26 @@ function send(event) {
 
 function retry() {
   if (chats.running.has(chat) || lacksModel()) return;
-  chat.messages.pop();
   focusDraft();
-  ask();
+  ask(chat.messages.pop());
 }
 
-// The stored chat keeps the last exchange until the new one is sent.
+// The last exchange is only hidden until the new one is sent.
 function edit() {
-  const [question] = chat.messages.splice(-2);
+  const [question] = chat.messages.slice(-2);
+  editing = { chat, draft: $("draft").value, images: attachments() };
   setDraft([question.content, $("draft").value].filter(Boolean).join("\n"));
   setAttachments([...(question.images ?? []), ...attachments()]);
   draw();
   $("draft").focus();
+}
+
+function cancelEdit() {
+  setDraft(editing.draft);
+  setAttachments(editing.images);
+  editing = null;
+  drawEnd();
+  focusDraft();
 }
 
 function showAddress() {
@@ -161,8 +179,9 @@ export function startChat() {
   $("new-chat").onclick = () => openChat();
   $("composer").onsubmit = send;
   $("stop").onclick = stop;
+  $("cancel").onclick = cancelEdit;
   $("talk").onkeydown = ({ key, isComposing }) => {
-    if (key === "Escape" && !isComposing) stop();
+    if (key === "Escape" && !isComposing) (editing ? cancelEdit : stop)();
   };
   $("draft").oninput = fitDraft;
   $("draft").onkeydown = (event) => {

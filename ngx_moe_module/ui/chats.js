@@ -6,6 +6,7 @@ import * as history from "./history.js";
 const unsaved = new Set();
 const listeners = [];
 let writes = Promise.resolve();
+let askedToPersist = false;
 
 // The AbortController of each chat whose reply is under way.
 export const running = new Map();
@@ -22,18 +23,21 @@ const CAUSES = {
   VersionError: "a later release of this page has upgraded it",
 };
 
+export const causeOf = (error) => CAUSES[error.name] ?? error.message;
+
 function complain(error) {
-  say($("storage-notice"), `The history is not being saved: ${CAUSES[error.name] ?? error.message}. `
+  say($("storage-notice"), `The history is not being saved: ${causeOf(error)}. `
     + "New messages last while this tab is open, and Export includes them.");
 }
 
-export async function entries() {
-  const stored = (await history.list().catch(complain)) ?? [];
+export async function entries(failed = complain) {
+  const stored = (await history.list().catch(failed)) ?? [];
   const byId = new Map([...stored, ...held()].map((chat) => [chat.id, chat]));
   return [...byId.values()].sort((a, b) => b.updated - a.updated);
 }
 
-export const find = async (id) => held().find((chat) => chat.id === id) ?? history.load(id).catch(complain);
+export const find = async (id, failed = complain) =>
+  held().find((chat) => chat.id === id) ?? history.load(id).catch(failed);
 
 async function flush() {
   let failure;
@@ -55,23 +59,39 @@ async function flush() {
 const queue = (work) => (writes = writes.then(work).catch(complain).then(flush));
 
 export function save(chat) {
+  // Or the browser may evict the history. Once, as some ask the user; plain HTTP has no such call.
+  if (!askedToPersist) navigator.storage?.persist?.().catch(() => {});
+  askedToPersist = true;
   chat.edits = (chat.edits ?? 0) + 1;
   unsaved.add(chat);
   return queue();
 }
 
-export function remove(id) {
+// Resolves to the failure, if there is one.
+export async function remove(id) {
   for (const chat of held().filter((one) => one.id === id)) {
     chat.deleted = true;
     running.get(chat)?.abort();
   }
-  return queue(() => history.remove(id));
+  let failure;
+  await queue(() => history.remove(id).catch((error) => (failure = error)));
+  return failure;
 }
 
+// A part for each chat, as all of them may not fit in one string. With a `failure`, some are missing.
 export async function exportAll() {
-  const all = await Promise.all((await entries()).map(({ id }) => find(id)));
-  const chats = all.filter(Boolean).map(({ id, title, updated, messages }) => ({ id, title, updated, messages }));
-  return new Blob([JSON.stringify({ format: history.FORMAT, chats })], { type: "application/json" });
+  const parts = [];
+  let failure;
+  const failed = (error) => void (failure = error);
+  for (const entry of await entries(failed)) {
+    const chat = await find(entry.id, failed);
+    if (!chat) continue;
+    const { id, title, updated, messages } = chat;
+    parts.push(new Blob([parts.length ? "," : "", JSON.stringify({ id, title, updated, messages })]));
+  }
+  if (failure && !parts.length) throw failure;
+  const file = new Blob([`{"format":${history.FORMAT},"chats":[`, ...parts, "]}"], { type: "application/json" });
+  return { file, count: parts.length, failure };
 }
 
 const isText = (value) => typeof value === "string";

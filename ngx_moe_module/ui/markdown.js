@@ -3,33 +3,28 @@
 
 import { codeBlock, h } from "./dom.js";
 import { inline } from "./inline.js";
+import { FENCE, afterProse, dedent, dedentCode, fenceClose, indentOf, runEnd, widthOf } from "./lines.js";
+import { mask } from "./verbatim.js";
 
 const DEEPEST = 12;
 const MOST_COLUMNS = 64;
 
-const FENCE = /^( *)(`{3,}(?!.*`)|~{3,})\s*(\S*)/;
 const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) {1,4}/;
+const ITEM = /^[ \t]*(?:[-*+]|(\d{1,9})[.)])(?: {1,4}|\t)/;
 
-const indentOf = (line) => line.search(/[^ ]|$/);
-const dedent = (line, width) => line.slice(Math.min(indentOf(line), width));
-
-function runEnd(lines, at, belongs) {
-  while (at < lines.length && belongs(lines[at], at)) at++;
-  return at;
+function fence(lines, at) {
+  const [, mark, language] = FENCE.exec(lines[at]) ?? [];
+  if (!mark) return null;
+  const end = fenceClose(lines, at);
+  return [codeBlock(language, dedentCode(lines.slice(at + 1, end), indentOf(lines[at])).join("\n")), end + 1];
 }
 
-// One that is not closed runs to the end, as it does while it streams.
-function fence(lines, at) {
-  const [, indent, mark, language] = FENCE.exec(lines[at]) ?? [];
-  if (!mark) return null;
-  const closes = (line) =>
-    indentOf(line) < indent.length + 4 && line.trim().startsWith(mark) && /^(`+|~+)$/.test(line.trim());
-  const end = runEnd(lines, at + 1, (line) => !closes(line));
-  const body = lines.slice(at + 1, end).map((line) => dedent(line, indent.length));
-  return [codeBlock(language, body.join("\n")), end + 1];
+function indentedCode(lines, at) {
+  if (indentOf(lines[at]) < 4) return null;
+  const end = runEnd(lines, at, (line) => !line.trim() || indentOf(line) >= 4);
+  return [codeBlock("", dedentCode(lines.slice(at, end), 4).join("\n").trimEnd()), end];
 }
 
 function heading(lines, at) {
@@ -45,23 +40,60 @@ function quote(lines, at, depth) {
   return end > at && [h("blockquote", {}, blocks(body, depth + 1)), end];
 }
 
+// An item's lines without their indentation, and where it ends.
+function itemBody(lines, at, marker) {
+  const width = widthOf(marker);
+  // Models often indent by less than the marker's width.
+  const least = indentOf(marker) + 2;
+  const lead = lines[at].slice(marker.length).replace(/^\[ \] /, "☐ ").replace(/^\[x\] /i, "☑ ");
+  const parts = [];
+  let inProse = false;
+  for (let line = " ".repeat(width) + lead; at < lines.length; line = lines[at]) {
+    // A fence may open on an inner item's first line.
+    const opener = line.replace(ITEM, (inner) => " ".repeat(widthOf(inner)));
+    let end = at + 1;
+    if (line.trim() && indentOf(line) < least) {
+      if (!inProse || !isProse(lines, at)) break;
+      end = afterProse(lines, at);
+      parts.push(lines.slice(at, end));
+    } else if (FENCE.test(opener)) {
+      // The code is the item's however it is indented.
+      const close = fenceClose(lines, at, opener);
+      end = close + 1;
+      parts.push(dedent(line, width), dedentCode(lines.slice(at + 1, close), width));
+      if (close < lines.length) parts.push(dedent(lines[close], width));
+      inProse = false;
+    } else {
+      parts.push(dedent(line, width));
+      inProse = Boolean(line.trim());
+    }
+    at = end;
+  }
+  return [parts.flat(), at];
+}
+
 function list(lines, at, depth) {
   const first = ITEM.exec(lines[at]);
   if (!first) return null;
-  const node = first[2] ? h("ol", { start: Number(first[2]) }) : h("ul");
-  for (let item = first; item && !item[2] === !first[2]; item = ITEM.exec(lines[at] ?? "")) {
-    // Models often indent by less than the marker's width.
-    const end = runEnd(lines, at + 1, (line) => !line.trim() || indentOf(line) > item[1].length + 1);
-    const rest = lines.slice(at + 1, end).map((line) => dedent(line, item[0].length));
-    const lead = lines[at].slice(item[0].length).replace(/^\[ \] /, "☐ ").replace(/^\[x\] /i, "☑ ");
-    node.append(h("li", {}, blocks([lead, ...rest], depth + 1)));
+  const node = first[1] ? h("ol", { start: Number(first[1]) }) : h("ul");
+  for (let item = first; item && !item[1] === !first[1]; item = ITEM.exec(lines[at] ?? "")) {
+    const [body, end] = itemBody(lines, at, item[0]);
+    node.append(h("li", {}, blocks(body, depth + 1)));
     at = end;
   }
   return [node, at];
 }
 
-const cellsOf = (line) =>
-  line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
+// Bars in code or LaTeX are spared only in a row with too many cells: two cells' stray marks may look like a span.
+function cellsOf(line, columns = Infinity) {
+  const text = line.trim().replace(/^\||(?<!\\)\|$/g, "");
+  let cells = text.split(/(?<!\\)\|/);
+  if (cells.length > columns) {
+    let at = 0;
+    cells = mask(text).split("|").map(({ length }) => text.slice(at, (at += length + 1) - 1));
+  }
+  return cells.map((cell) => cell.trim().replaceAll("\\|", "|"));
+}
 
 function startsTable(lines, at) {
   if (!lines[at].includes("|") || !lines[at + 1]?.includes("|")) return false;
@@ -74,16 +106,19 @@ function table(lines, at) {
   const sides = cellsOf(lines[at + 1]).map((cell) =>
     !cell.endsWith(":") ? null : cell.startsWith(":") ? "center" : "right");
   const row = (tag, line) =>
-    h("tr", {}, cellsOf(line).map((cell, i) => h(tag, { class: sides[i] }, inline(cell))));
+    h("tr", {}, cellsOf(line, sides.length).map((cell, i) => h(tag, { class: sides[i] }, inline(cell))));
   const end = runEnd(lines, at + 2, (line) => line.includes("|"));
   const body = h("tbody", {}, lines.slice(at + 2, end).map((line) => row("td", line)));
   return [h("div", { class: "table" }, h("table", {}, h("thead", {}, row("th", lines[at])), body)), end];
 }
 
+const isProse = (lines, at) =>
+  lines[at].trim() && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(lines[at]))
+  && !startsTable(lines, at);
+
 function paragraph(lines, at) {
-  const goesOn = (line, i) =>
-    line.trim() && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(line)) && !startsTable(lines, i);
-  const end = runEnd(lines, at + 1, goesOn);
+  let end = afterProse(lines, at);
+  while (end < lines.length && isProse(lines, end)) end = afterProse(lines, end);
   return [h("p", {}, inline(lines.slice(at, end).join("\n"))), end];
 }
 
@@ -92,7 +127,7 @@ function blocks(lines, depth) {
   const nodes = [];
   for (let at = 0; (at = runEnd(lines, at, (line) => !line.trim())) < lines.length; ) {
     let read;
-    for (const reader of [fence, heading, rule, quote, list, table, paragraph]) {
+    for (const reader of [fence, heading, rule, quote, list, table, indentedCode, paragraph]) {
       read ||= reader(lines, at, depth);
     }
     nodes.push(read[0]);

@@ -33,16 +33,19 @@ async function receive(reply, chunks, progress) {
 }
 
 // Calls `progress` at each change. A failure ends up in the message.
-export async function answer(chat, model, progress) {
+// The reply that it `replaces` stays stored until this one has content, and comes back if it gets none.
+export async function answer(chat, model, progress, replaces) {
   const messages = chat.messages.filter(({ role, content }) => role === "user" || content).map(wire);
   const reply = { role: "assistant", content: "", reasoning: "", model, tokens: 0 };
   const controller = new AbortController();
-  const saver = setInterval(() => save(chat), SAVE_EVERY_MS);
+  const isWorse = () => replaces?.content && !reply.content;
+  const saveProgress = () => isWorse() || save(chat);
+  const saver = setInterval(saveProgress, SAVE_EVERY_MS);
 
   chat.messages.push(reply);
   chat.updated = Date.now();
   running.set(chat, controller);
-  save(chat);
+  saveProgress();
   watch(reply, true);
   progress();
   try {
@@ -53,6 +56,7 @@ export async function answer(chat, model, progress) {
     if (error.status === 401) poll();
   }
   clearInterval(saver);
+  if (isWorse()) chat.messages.splice(-1, 1, replaces);
   running.delete(chat);
   save(chat);
   watch(reply, false);

@@ -5,10 +5,13 @@ import { $, h, patch } from "./dom.js";
 
 let latest = 0;
 
+const note = (text) => ($("shelf-note").textContent = text);
+
 function entry({ id, title }, current) {
   const onclick = async () => {
     if (!confirm(`Delete "${title}"?`)) return;
-    await chats.remove(id);
+    const failure = await chats.remove(id);
+    note(failure ? `"${title}" was not deleted from storage: ${chats.causeOf(failure)}.` : "Chat deleted.");
     $("new-chat").focus();
   };
   return h("li", {},
@@ -27,10 +30,19 @@ function setOpen(open) {
   $("shelf-toggle").setAttribute("aria-expanded", open);
 }
 
+// A partial file is still offered, since it is the only way out for chats that storage refused.
 async function exportFile() {
-  const href = URL.createObjectURL(await chats.exportAll());
-  h("a", { href, download: "ngx_moe-chats.json" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
+  try {
+    const { file, count, failure } = await chats.exportAll();
+    const href = URL.createObjectURL(file);
+    h("a", { href, download: `ngx_moe-chats${failure ? "-partial" : ""}.json` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+    note(failure
+      ? `The export is partial, as storage could not be read: ${chats.causeOf(failure)}. Chats in it: ${count}.`
+      : `Chats exported: ${count}.`);
+  } catch (error) {
+    note(`Nothing was exported: ${chats.causeOf(error)}.`);
+  }
 }
 
 async function importFile({ target }) {
