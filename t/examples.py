@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scripts import lan
-from t.harness import BUILD, MODULE, ROOT, TEMP_PATHS, Nginx, wait_for
+from t.harness import BUILD, MODULE, ROOT, Nginx, wait_for
 
 EXAMPLES = ROOT / "conf-examples"
 
@@ -15,8 +15,14 @@ EXAMPLES = ROOT / "conf-examples"
 def on_loopback(text: str) -> str:
     """A whole nginx.conf, with the module that was built and an address of the test's own."""
     text = text.replace("modules/ngx_http_moe_module.so", str(MODULE))
-    text = re.sub(r"(?m)^( +listen) [\d.:]+", r"\1 127.0.0.1:@PORT@", text)
-    return re.sub(r"(?m)^http {", "http {" + TEMP_PATHS, text)
+    return re.sub(r"(?m)^( +listen) [\d.:]+", r"\1 127.0.0.1:@PORT@", text)
+
+
+def check_stands_alone(text: str) -> None:
+    """It says how to start it, and keeps out of the folders of the system's nginx."""
+    assert '#   ln -s /usr/lib/nginx/modules .\n#   nginx -p "$PWD" -c nginx.conf\n' in text
+    kinds = re.findall(r"(?m)^ +(\w+)_temp_path +\w+;", text)
+    assert kinds == ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
 
 
 def read_example(name: str, model: Path) -> str:

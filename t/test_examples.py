@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from t.examples import EXAMPLES, add_key, read_example, use_tls, wait_access_log
+from t.examples import EXAMPLES, add_key, check_stands_alone, read_example, use_tls, wait_access_log
 from t.gpu import cards_used, says
 from t.harness import NGINX, ROOT, wait_for
 from t.jobs import CHAT, COMPLETIONS, ENDLESS_DECODE, HELLO, QUICK, chat, content, error
@@ -55,6 +55,11 @@ def test_none_is_left_out():
     source = (ROOT / "t/test_examples.py").read_text() + (ROOT / "t/test_front.py").read_text()
     files = {str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*") if path.is_file()}
     assert files == set(re.findall(r'"([\w/-]+\.conf)"', source))
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.conf")), ids=lambda path: path.name)
+def test_it_is_safe_beside_another_nginx(path):
+    check_stands_alone(path.read_text())
 
 
 @pytest.mark.parametrize("name", ["minimal.conf", "two-models.conf"])

@@ -7,7 +7,7 @@ import re
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from t.examples import on_loopback
+from t.examples import check_stands_alone, on_loopback
 from t.gpu import cards_used, launches, on
 from t.jobs import CHAT, HELLO, QUICK, chat, content, error
 from tests.agreement.cases import recorded_json
@@ -88,6 +88,19 @@ def test_experts_in_ram_with_three_bit_kv_serve_a_tool_call(nginx, emulator, sca
     server = nginx(on(gpu, scaled[0] / "model.gguf", "cpu_experts all; kv_cache tbqp3 tbq3;"))
     assert "kv_cache tbqp3 tbq3" in server.log()
     check_calls(server, gpu, "test", 1)
+
+
+@pytest.mark.parametrize("prefix", ["", "/llm"])
+def test_the_root_leads_to_the_page(nginx, standin, prefix):
+    text = translate("-m", standin(say=HELLO, **QUICK), "-c", "1024", "--api-prefix", prefix)
+    check_stands_alone(text)
+    server = nginx(on_loopback(text), start=False)
+    server.start()
+    assert len(list(server.prefix.glob("*_temp"))) == 5
+    moved = server.http.get(f"{prefix}/")
+    assert (moved.status_code, moved.headers["location"]) == (302, f"{prefix}/chat/")
+    assert "text/html" in server.http.get(f"{prefix}/chat/").headers["content-type"]
+    assert content(server.http.post(f"{prefix}/chat/completions", json=chat())) == "Hello there"
 
 
 def test_keys_tls_a_prefix_and_files(nginx, standin, tmp_path):

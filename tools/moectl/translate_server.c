@@ -8,6 +8,20 @@
 #define LAST_PORT 65535
 #define HOST_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789.-_"
 
+static const char how_to_start[] =
+    "# Start it in this file's folder, with a link to nginx's modules (here, the package's):\n"
+    "#   ln -s /usr/lib/nginx/modules .\n"
+    "#   nginx -p \"$PWD\" -c nginx.conf\n";
+
+static const char temp_paths[] =
+    "    # Otherwise nginx uses the system's folders, and as root changes their owner.\n"
+    "    client_body_temp_path client_body_temp;\n"
+    "    proxy_temp_path       proxy_temp;\n"
+    "    fastcgi_temp_path     fastcgi_temp;\n"
+    "    uwsgi_temp_path       uwsgi_temp;\n"
+    "    scgi_temp_path        scgi_temp;\n"
+    "\n";
+
 typedef struct endpoint {
     const char *host;
     int port;
@@ -135,7 +149,16 @@ static int write_locations(translation *t, moe_buf *out)
                    quoted(t, t->model_name));
     moe_buf_printf(out, "        location = %s/health { moe_health; }\n", prefix);
     moe_buf_printf(out, "        location = %s/v1/health { moe_health; }\n", prefix);
-    moe_buf_printf(out, "        location %s/ui/ { moe_ui %s/v1/; }\n", prefix, prefix);
+    moe_buf_printf(out, "        location %s/chat/ { moe_ui %s/v1/; }\n", prefix, prefix);
+    if (!files) {
+        /* The page's location would hide this route. */
+        moe_buf_printf(out, "        location %s/chat/completions { moe_pass %s; }\n", prefix,
+                       quoted(t, t->model_name));
+        /* Relative, since a proxy or a tunnel may have another port. */
+        moe_buf_printf(out,
+                       "        location = %s/ { absolute_redirect off; return 302 %s/chat/; }\n",
+                       prefix, prefix);
+    }
     if (last(t, METRICS)) {
         moe_buf_printf(out, "        location = %s/metrics { moe_metrics; }\n", prefix);
         add_note(t, DIFFERENT, last(t, METRICS)->name,
@@ -182,14 +205,14 @@ int write_configuration(translation *t, moe_buf *out)
     if (!log_path || !visible)
         return -1;
     moe_buf_printf(out,
-                   "load_module modules/ngx_http_moe_module.so;\n\n"
+                   "%s\nload_module modules/ngx_http_moe_module.so;\n\n"
                    "worker_processes auto;\n"
                    "pid nginx.pid;\n"
                    "error_log %s notice;\n",
-                   log_path);
+                   how_to_start, log_path);
     if (cards)
         moe_buf_printf(out, "env %s;\n", visible);
-    moe_buf_puts(out, "\nevents { }\n\nhttp {\n    access_log access.log;\n\n");
+    moe_buf_printf(out, "\nevents { }\n\nhttp {\n%s    access_log access.log;\n\n", temp_paths);
     if (write_model(t, out) < 0)
         return -1;
     moe_buf_putc(out, '\n');
