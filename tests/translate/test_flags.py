@@ -190,6 +190,7 @@ def llama_help():
     return subprocess.run(line, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_every_flag_of_llama_server_is_known_with_its_values(llama_help):
     def quickly(*words):
         done = run("llama-server", *words, program=BUILD / "moectl")

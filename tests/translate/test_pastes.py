@@ -32,6 +32,14 @@ PASTES = {
     "script": f"cmake --build b -t llama-server && cd b; ./llama-server {MODEL} {REST} | tee -a x",
     "variables": 'export D="/my models"\nllama-server -m "$D/m.gguf" -c ${N:-8192} --top-k -1 '
     "--jinja",
+    "flags-in-a-variable": f'A="-c 8192 --top-k -1"\nB=""\nllama-server {MODEL} $A $B --jinja',
+    "cmd-variables": 'set DIR=/my models\r\nSET A=-c 8192 --top-k -1\r\nset "M=%dir%/m.gguf"\r\n'
+    'llama-server.exe -m "%M%" %A% --jinja',
+    "background": f"llama-server {MODEL} {REST} --port 8080&",
+    "redirection": f"llama-server {MODEL} {REST} --port 8080>log",
+    "pipe": f"llama-server {MODEL} {REST} --port 8080|tee log",
+    "mark-after-value": f"llama-server {MODEL}\\ -c 8192\\ --top-k -1\\ --jinja",
+    "mark-before-flag": f"llama-server \\{MODEL} \\-c 8192 \\--top-k -1\\--jinja",
     "unnamed-program": f"$BIN {MODEL} {REST}",
     "unit": f"[Service]\nExecStart=/opt/llama-server {MODEL} {REST}\nRestart=always\n",
     "environment": "LLAMA_ARG_MODEL='/my models/m.gguf' LLAMA_ARG_CTX_SIZE=1 llama-server " + REST,
@@ -61,6 +69,7 @@ def test_as_a_string_and_on_standard_input(plain, name):
     [
         ["$", "llama-server", *PLAIN],
         ["-m /my models/m.gguf", "--ctx-size 8192", *PLAIN[4:]],
+        [*PLAIN[:3], "8192 --top-k", "-1", "--jinja"],
         ["-m", "“/my", "models/m.gguf”", *PLAIN[2:]],
         [*PLAIN[:2], "—ctx-size\u00a08192", "^", "—top-k", "−1", " ", " --jinja\r"],
     ],
@@ -77,7 +86,15 @@ def test_typography_inside_a_value_stays():
 
 
 @pytest.mark.parametrize(
-    "value", ["‘{“enable_thinking”: false}’", r'"{\"enable_thinking\": false}"']
+    "value",
+    [
+        "‘{“enable_thinking”: false}’",
+        r'"{\"enable_thinking\": false}"',
+        '{"enable_thinking":false}',
+        '{"enable_thinking": false}',
+        '"{""enable_thinking"":false}"',
+        "{enable_thinking:false}",
+    ],
 )
 def test_json(value):
     assert model_block(translate(f"--chat-template-kwargs {value}")) == ["reasoning off"]
@@ -101,6 +118,46 @@ def test_paths_start_where_the_command_would(tmp_path):
     assert "not found" in notes(translate("-m $MODELS/m.gguf"))["To do"]["-m"]
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-t $(nproc)",
+        '-t "$(nproc --all)"',
+        "-t `nproc`",
+        "--port ${PORT}",
+        "--host %HOST%",
+        "-c $((128*1024))",
+        "-c $(( 1 << 17 ))",
+        "--temp $T",
+    ],
+)
+def test_a_value_that_needs_a_shell_is_left_to_the_default(plain, words):
+    text = translate(f"llama-server {words} {MODEL} {REST}")
+    assert body(text) == plain
+    assert "default" in notes(text)["To do"][words.split()[0]]
+
+
+def test_unknown_flags_in_a_variable_are_noted():
+    assert 'a variable after "c"' in notes(translate("llama-server -c 9 $MORE"))["To do"]
+
+
+def test_operators_inside_a_value_stay():
+    assert "/<a>|b&c.gguf;" in translate("-m /<a>|b&c.gguf")
+
+
+@pytest.mark.parametrize("prompt", ["", "(base) me@box:~$", "[me@box llama]$", "me@box llama %"])
+def test_prompts_and_folders(prompt):
+    text = translate(f"{prompt} docker run -p8000:8080 -v/data:/m image -m /m/a.gguf")
+    assert "file /data/a.gguf;" in text
+    assert "listen 0.0.0.0:8000;" in text
+    text = translate(f"{prompt} cd /opt/; cd llama && ./llama-server -m models/a.gguf; cd /")
+    assert "file /opt/llama/models/a.gguf;" in text
+
+
+def test_a_folder_that_is_not_known():
+    assert "cd" in notes(translate('cd "$(dirname "$0")"\nllama-server -m a.gguf'))["To do"]
+
+
 def test_what_is_around_the_command_is_not_lost_in_silence():
     text = translate("numactl -N 0 llama-server -t 4\nbroken line --ctx-size 9")
     assert set(notes(text)["To do"]) == {"file", "numactl", '"ctx-size"'}
@@ -116,6 +173,7 @@ def test_docker():
     assert model_block(text) == ["context 4096", "mmproj /eyes/p.gguf"]
     for line in ("file /data/m.gguf;", "listen 127.0.0.1:9000;", "env CUDA_VISIBLE_DEVICES=1;"):
         assert line in text
+    assert "docker run" in notes(translate("docker run <image> -c 9"))["No longer needed"]
     assert "anyone" in notes(translate("podman run -p 81:8080 image"))["To do"]["0.0.0.0:81"]
 
 
@@ -126,6 +184,7 @@ def test_docker():
         ("hello world", "no llama-server command"),
         ("-m 'open", "never closed"),
         ("llama-server -c 1\nllama-server -c 2", "one at a time"),
+        ('A=(\n-c 9\n)\nllama-server "${A[@]}"', "a bash array"),
         ("docker run --rm", "no image"),
         ("-m \udcff", "not UTF-8"),
         ("-\0m\0", "not UTF-8"),

@@ -38,6 +38,7 @@ typedef struct translation {
     int word_count, option_count, note_count;
     bool keeps_placement;
     const char *model_name;
+    const char *folder; /* where the pasted script has gone, or NULL */
     struct kept *kept;
     moe_error err;
 } translation;
@@ -87,8 +88,12 @@ bool looks_like_flag(const char *word);
 /* For NAME=VALUE, the size of NAME; otherwise 0. */
 size_t assigned_name(const char *word);
 
+/* Whether it has a variable or a command that only the user's shell could fill in. */
+bool needs_shell(const char *word);
+
 /* translate_command.c and translate_docker.c */
 
+bool is_known_flag(translation *t, const char *word);
 int read_command(translation *t);
 void read_variable(translation *t, const char *assignment);
 
@@ -106,6 +111,8 @@ bool means_off(const char *value);
 
 /* Leaves `number` alone if there is no such option. */
 int read_number(translation *t, flag_topic topic, int *number);
+
+void change_folder(translation *t, const char *path);
 
 /* The option's value as an absolute path outside any container, with a note if nothing is there. */
 const char *path_of(translation *t, const option *given);

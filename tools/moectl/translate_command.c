@@ -11,6 +11,9 @@
 /* A space, where a flag and its value were quoted as one argument. */
 #define BEFORE_VALUE "= "
 
+/* As in "(base) me@box llama %". */
+#define LONGEST_PROMPT 5
+
 typedef struct command {
     const char *const *words;
     int count;
@@ -40,11 +43,23 @@ static bool is_assignment(const char *word)
     return assigned_name(word) && !starts(word, "ExecStart=");
 }
 
+/* How many words at the start belong to a shell's prompt. */
+static int prompt_size(command c)
+{
+    for (int i = 0; i < c.count && i < LONGEST_PROMPT && !looks_like_flag(c.words[i]); i++) {
+        if (is_prompt(c.words[i]) && !is_assignment(c.words[i]))
+            return i + 1;
+        if (is_docker(c, i))
+            break; /* an <image> that follows is no prompt */
+    }
+    return 0;
+}
+
 /* Where llama-server or its `docker run` stands, or -1. */
 static int find_program(command c)
 {
     bool wrapped = false;
-    for (int i = 0; i < c.count; i++) {
+    for (int i = prompt_size(c); i < c.count; i++) {
         if (is_assignment(c.words[i]) || is_prompt(c.words[i]))
             continue;
         if (is_server(c.words[i]) || is_docker(c, i))
@@ -122,7 +137,7 @@ void read_variable(translation *t, const char *assignment)
         add_note(t, UNKNOWN, name, "left out");
 }
 
-static bool is_known_flag(translation *t, const char *word)
+bool is_known_flag(translation *t, const char *word)
 {
     return looks_like_flag(word) && find_flag(flag_name(t, word)).group;
 }
@@ -166,6 +181,9 @@ static int read_flags(translation *t, command c)
         if (looks_like_flag(c.words[0])) {
             previous = flag_name(t, c.words[0]);
             taken = read_flag(t, c);
+        } else if (needs_shell(c.words[0])) {
+            add_note(t, TO_DO, format(t, "a variable after \"%s\"", previous),
+                     "its value is not known; put its flags into the command and translate again");
         } else if (!is(c.words[0], "--")) {
             add_note(t, UNKNOWN, format(t, "a word after \"%s\"", previous),
                      "left out; a value with spaces needs quotes");
@@ -215,11 +233,31 @@ static void note_surroundings(translation *t, command c, int program)
                      "this flag came after the command's end, and is left out");
 }
 
+static void follow_folders(translation *t, command server)
+{
+    for (int first = 0; t->words + first < server.words; first += command_at(t, first).count + 1) {
+        const command c = command_at(t, first);
+        const int at = prompt_size(c);
+        if (at < c.count && listed(c.words[at], "cd CD pushd"))
+            change_folder(t, at + 1 < c.count ? c.words[c.count - 1] : "~");
+    }
+}
+
+static int refuse_arrays(translation *t)
+{
+    for (const char *const *word = t->words; word < t->words + t->word_count; word++)
+        if (*word && (strstr(*word, "[@]}") || strstr(*word, "[*]}")))
+            return moe_fail(&t->err, MOE_E_INVALID,
+                            "a bash array is not read; put its words into the command");
+    return 0;
+}
+
 int read_command(translation *t)
 {
     command c = {t->words, 0};
-    if (choose_command(t, &c) < 0)
+    if (refuse_arrays(t) < 0 || choose_command(t, &c) < 0)
         return -1;
+    follow_folders(t, c);
     const int program = find_program(c);
     int first = program >= 0 ? program + 1 : find_first_flag(c);
 

@@ -1,4 +1,6 @@
 /* The options of `docker run` that say where a container's files, ports and cards are outside. */
+#include <ctype.h>
+
 #include "tools/moectl/translate.h"
 
 /* All others take a value. */
@@ -53,6 +55,10 @@ int read_docker(translation *t, const char *const *words, int count)
     while (at < count && looks_like_flag(words[at])) {
         const char *word = words[at] + dashes_at(words[at]), *attached = strchr(word, '=');
         const char *name = format(t, "%.*s", (int)strcspn(word, "="), word);
+        if (strchr("pve", *word) && word[1] && word[1] != '=' && !islower((unsigned char)word[1])) {
+            name = format(t, "%c", *word); /* as in -p8000:8080 */
+            attached = word;
+        }
         if (++at == count || listed(name, SWITCHES))
             continue;
         if (read_option(t, name, attached ? attached + 1 : words[at++]) < 0)

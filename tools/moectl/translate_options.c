@@ -6,8 +6,26 @@
 
 #include "tools/moectl/translate.h"
 
+/* Paths, names and secrets have no default, and a "$" may be part of them. */
+static bool is_text(flag_topic topic, const char *value)
+{
+    static const flag_topic texts[] = {
+        MODEL,   ALIAS,        TEMPLATE,    DRAFT_MODEL,     TOWER,    SAVED_SLOTS, STATIC_FILES,
+        API_KEY, API_KEY_FILE, CERTIFICATE, CERTIFICATE_KEY, LOG_FILE, VOLUME};
+    for (int i = 0; i < COUNT(texts); i++)
+        if (topic == texts[i])
+            return true;
+    return topic == TEMPLATE_VARIABLES && *value == '{';
+}
+
 void add_option(translation *t, flag_topic topic, const char *name, const char *value)
 {
+    if (needs_shell(value) && !is_text(topic, value)) {
+        add_note(t, TO_DO, name,
+                 "only your shell knows its value, so the default is used; write the value into "
+                 "the command and translate again");
+        return;
+    }
     /* Each comes from a word of its own, so there is room. */
     t->options[t->option_count++] = (option){topic, name, value};
 }
@@ -73,9 +91,22 @@ static const char *absolute(translation *t, const char *path)
     if (starts(path, "~/") && home)
         return format(t, "%s%s", home, path + 1);
     const bool foreign = strchr("$%", *path) || (isalpha((unsigned char)*path) && path[1] == ':');
-    if (*path == '/' || foreign || !getcwd(folder, sizeof(folder)))
+    if (*path == '/' || foreign)
         return path;
-    return format(t, "%s/%s", is(folder, "/") ? "" : folder, path + (starts(path, "./") ? 2 : 0));
+    const char *start = t->folder ? t->folder : getcwd(folder, sizeof(folder));
+    if (!start)
+        return path;
+    return format(t, "%s%s%s", start, ends(start, "/") ? "" : "/",
+                  path + (starts(path, "./") ? 2 : 0));
+}
+
+void change_folder(translation *t, const char *path)
+{
+    const char *folder = absolute(t, is(path, "~") ? "~/" : path);
+    if (needs_shell(path) || strchr(path, '%') || is(path, "-") || strlen(folder) >= PATH_MAX)
+        add_note(t, TO_DO, "cd", "its folder is not known; check the paths below");
+    else
+        t->folder = folder;
 }
 
 const char *path_of(translation *t, const option *given)

@@ -35,9 +35,29 @@ static int write_sampling(block *b)
     return set(b, NULL, "sampling", &args);
 }
 
+/* Each shell has its own way to lose, double or escape JSON's quotes, so they are put in anew. */
+static json_t *parse_requoted(translation *t, const char *text)
+{
+    moe_buf json = {0};
+    while (*(text += strspn(text, " \"\\"))) {
+        const int size = (int)strcspn(text, "{}[]:,\"\\ ");
+        const char *token = format(t, "%.*s", size ? size : 1, text);
+        const bool bare =
+            !size || listed(token, "true false null") || !token[strspn(token, "-.0123456789")];
+        moe_buf_printf(&json, bare ? "%s " : "\"%s\" ", token);
+        text += strlen(token);
+    }
+    json_t *value =
+        json.size && !json.failed ? moe_json_parse(json.data, json.size, &t->err) : NULL;
+    moe_buf_free(&json);
+    return value;
+}
+
 static int read_variables(translation *t, const option *given, const char **mode, bool *preserves)
 {
     json_t *variables = moe_json_parse(given->value, strlen(given->value), &t->err);
+    if (!variables)
+        variables = parse_requoted(t, given->value);
     if (!json_is_object(variables)) {
         json_decref(variables);
         return moe_fail(&t->err, MOE_E_INVALID, "%s: \"%.64s\" is not a JSON object", given->name,

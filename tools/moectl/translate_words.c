@@ -5,12 +5,15 @@
  */
 #include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "engine/base/utf8.h"
 #include "tools/moectl/translate.h"
 
 #define LONGEST_WORD 65536
+#define LONGEST_FLAG 64
+#define BLANKS " \t\r\n"
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789"
 
 static const char *const dashes[] = {"-",      "\u2010", "\u2011", "\u2012", "\u2013",
@@ -24,6 +27,7 @@ typedef struct reader {
     translation *t;
     const char *at;
     moe_buf word;
+    bool splits; /* an unquoted variable has put several words into it */
 } reader;
 
 /* The size of the one of `marks` that `text` starts with, or 0. */
@@ -66,6 +70,21 @@ size_t assigned_name(const char *word)
     return word[size] == '=' && !isdigit((unsigned char)*word) ? size : 0;
 }
 
+/* The size of cmd's %NAME%, or 0. */
+static size_t cmd_variable_at(const char *at)
+{
+    const size_t size = *at == '%' ? strspn(at + 1, NAME_LETTERS) : 0;
+    return size && at[1 + size] == '%' ? size + 2 : 0;
+}
+
+bool needs_shell(const char *word)
+{
+    for (const char *at = word; *at; at++)
+        if ((*at == '$' && at[1] && strchr("({@*" NAME_LETTERS, at[1])) || cmd_variable_at(at))
+            return true;
+    return *word == '`';
+}
+
 static const char *skip_blanks(const char *at)
 {
     while ((*at && strchr(" \t\r", *at)) || mark_at(at, odd_blanks))
@@ -87,6 +106,15 @@ static const char *continuation(const char *at)
     return !*next ? next : *next == '\n' ? next + 1 : NULL;
 }
 
+static bool known_flag_at(translation *t, const char *at)
+{
+    if (!looks_like_flag(at))
+        return false;
+    char *word = format(t, "%.*s", LONGEST_FLAG, at);
+    word[strcspn(word, BLANKS "\\")] = '\0';
+    return is_known_flag(t, word);
+}
+
 static int add_word(translation *t, const char *word)
 {
     if (t->word_count == MAX_WORDS)
@@ -96,24 +124,54 @@ static int add_word(translation *t, const char *word)
 }
 
 /* Of the caller's environment, only what says where relative paths start is taken. */
-static const char *look_up(const translation *t, const char *name)
+static const char *look_up(const translation *t, const char *name, bool any_case)
 {
     for (int i = t->word_count - 1; i >= 0; i--)
-        if (t->words[i] && assigned_name(t->words[i]) == strlen(name) && starts(t->words[i], name))
+        if (t->words[i] && assigned_name(t->words[i]) == strlen(name) &&
+            (any_case ? strncasecmp(t->words[i], name, strlen(name)) == 0
+                      : starts(t->words[i], name)))
             return t->words[i] + strlen(name) + 1;
     return is(name, "HOME") ? getenv(name) : is(name, "PWD") ? "." : NULL;
 }
 
-/* $NAME, ${NAME}, ${NAME:-DEFAULT} or $(pwd). One without a known value stays as it is. */
+static bool expand_cmd(reader *r)
+{
+    const int size = (int)cmd_variable_at(r->at);
+    const char *value =
+        size ? look_up(r->t, format(r->t, "%.*s", size - 2, r->at + 1), true) : NULL;
+    if (!value)
+        return false;
+    moe_buf_puts(&r->word, value);
+    r->at += size;
+    return true;
+}
+
+/* $(...) is never run, but its blanks and operators must not end the word. */
+static void copy_substitution(reader *r)
+{
+    moe_buf_putc(&r->word, *r->at++);
+    int depth = 0;
+    do {
+        depth += (*r->at == '(') - (*r->at == ')');
+        moe_buf_putc(&r->word, *r->at++);
+    } while (depth && *r->at && *r->at != '\n');
+}
+
+/* $NAME, ${NAME}, ${NAME:-DEFAULT}, $(pwd) or %NAME%. One without a known value stays as it is. */
 static bool expand(reader *r)
 {
+    if (*r->at != '$')
+        return expand_cmd(r);
     const bool braced = r->at[1] == '{';
     const char *name = r->at + 1 + braced, *end = name + strspn(name, NAME_LETTERS);
     const char *value =
-        end > name ? look_up(r->t, format(r->t, "%.*s", (int)(end - name), name)) : NULL;
+        end > name ? look_up(r->t, format(r->t, "%.*s", (int)(end - name), name), false) : NULL;
     if (starts(r->at, "$(pwd)")) {
         value = ".";
         end = r->at + strlen("$(pwd)");
+    } else if (starts(r->at, "$(")) {
+        copy_substitution(r);
+        return true;
     }
     if (braced && starts(end, ":-")) {
         const int size = (int)strcspn(end + 2, "}\n");
@@ -148,7 +206,7 @@ static int read_quoted(reader *r)
             r->at += curly_at(r->at);
         } else if (escape && continuation(r->at)) {
             r->at = continuation(r->at);
-        } else if (quote != '"' || *r->at != '$' || !expand(r)) {
+        } else if (quote != '"' || !expand(r)) {
             r->at += escape && strchr("\"\\$`", r->at[1]);
             moe_buf_putc(&r->word, *r->at++);
         }
@@ -157,22 +215,91 @@ static int read_quoted(reader *r)
     return 0;
 }
 
-static bool ends_word(const char *at)
+static const char *word_so_far(const reader *r)
 {
-    return is_gap(at) || continuation(at) || (*at == ';' && is_gap(at + 1));
+    return r->word.size && !r->word.failed ? r->word.data : "";
+}
+
+/* Unquoted patterns, addresses and <placeholders> have these marks too, and are meant whole. */
+static bool is_operator(const char *word, const char *at)
+{
+    if (*at == '>')
+        return !strchr(word, '<');
+    if (!strchr(";&|", *at))
+        return false;
+    return is_gap(at + 1) || strchr("&>", at[1]) || !word[strspn(word, "0123456789.")];
+}
+
+static bool ends_word(const reader *r)
+{
+    const char *at = r->at, *word = word_so_far(r);
+    if (*at == ' ' && *word == '{' && strchr(":,", word[r->word.size - 1]))
+        return false; /* JSON without quotes around it */
+    return is_gap(at) || continuation(at) || is_operator(word, at) ||
+           (*at == '\\' && known_flag_at(r->t, skip_blanks(at + 1)));
+}
+
+/* Only a value with flags in it is split: any other is more likely a path with spaces. */
+static bool expand_unquoted(reader *r)
+{
+    const size_t start = r->word.size;
+    const bool assigns = assigned_name(word_so_far(r)), runs = starts(r->at, "$(");
+    if (!expand(r))
+        return false;
+    if (assigns || runs || r->word.failed)
+        return true;
+    r->splits |= !r->word.size;
+    for (const char *at = word_so_far(r) + start; *at; at += strspn(at, BLANKS)) {
+        r->splits |= looks_like_flag(at);
+        at += strcspn(at, BLANKS);
+    }
+    return true;
+}
+
+static int add_split(translation *t, const char *text)
+{
+    while (*(text += strspn(text, BLANKS))) {
+        const int size = (int)strcspn(text, BLANKS);
+        if (add_word(t, format(t, "%.*s", size, text)) < 0)
+            return -1;
+        text += size;
+    }
+    return 0;
+}
+
+static bool follows_set(const translation *t)
+{
+    const char *previous = t->word_count ? t->words[t->word_count - 1] : NULL;
+    return previous && strcasecmp(previous, "set") == 0;
+}
+
+/* cmd's `set NAME=VALUE` takes the rest of the line, and has no escapes. */
+static void read_setting(reader *r)
+{
+    while (r->word.size <= LONGEST_WORD && !strchr("\n&;", *skip_blanks(r->at))) {
+        if (*r->at == '^' && continuation(r->at))
+            r->at = continuation(r->at);
+        else if (*r->at == '"')
+            r->at++;
+        else if (!expand_cmd(r))
+            moe_buf_putc(&r->word, *r->at++);
+    }
 }
 
 static int read_word(reader *r)
 {
     moe_buf_truncate(&r->word, 0);
-    if (starts(r->at, "$env:"))
+    r->splits = false;
+    if (follows_set(r->t) && assigned_name(r->at))
+        read_setting(r);
+    else if (starts(r->at, "$env:"))
         r->at += strlen("$env:");
-    while (r->word.size <= LONGEST_WORD && !ends_word(r->at)) {
+    while (r->word.size <= LONGEST_WORD && !ends_word(r)) {
         const bool at_start = !r->word.size || r->word.data[r->word.size - 1] == '=';
         if (*r->at == '"' || *r->at == '\'' || (at_start && curly_at(r->at))) {
             if (read_quoted(r) < 0)
                 return -1;
-        } else if (*r->at != '$' || !expand(r)) {
+        } else if (!expand_unquoted(r)) {
             /* Before a letter, a backslash is part of a Windows path or of a pattern. */
             r->at += *r->at == '\\' && strchr(" \"'\\$;&|#()", r->at[1]);
             moe_buf_putc(&r->word, *r->at++);
@@ -182,7 +309,9 @@ static int read_word(reader *r)
         return moe_fail_memory(&r->t->err);
     if (r->word.size > LONGEST_WORD)
         return moe_fail(&r->t->err, MOE_E_INVALID, "a word has over %d bytes", LONGEST_WORD);
-    return add_word(r->t, format(r->t, "%s", r->word.size ? r->word.data : ""));
+    if (r->splits)
+        return add_split(r->t, word_so_far(r));
+    return add_word(r->t, format(r->t, "%s", word_so_far(r)));
 }
 
 /* Passes blanks, comments, Markdown's fences, continuations and the prompts that follow those. */
@@ -199,7 +328,7 @@ static const char *skip_filler(const char *at)
             at = skip_blanks(continuation(at));
             if (*at == '>' && looks_like_flag(skip_blanks(at + strspn(at, ">"))))
                 at += strspn(at, ">");
-        } else if (*at && strchr("\\^`", *at) && is_gap(at + 1)) {
+        } else if (*at && strchr("\\^`", *at) && (is_gap(at + 1) || looks_like_flag(at + 1))) {
             at++; /* the lines were joined, and their marks left in */
         } else {
             return at;
@@ -248,6 +377,14 @@ static bool closes_curly(const char *word)
     return size >= mark && curly_at(word + size - mark);
 }
 
+/* What a shell makes of "8192\ --port". */
+static bool is_joined(translation *t, const char *word)
+{
+    const char *space = strchr(word, ' ');
+    return space && !strchr(space + 1, ' ') && known_flag_at(t, space + 1) &&
+           access(word, F_OK) != 0;
+}
+
 /* The caller's shell has split these already, but knew nothing of typography or of cmd. */
 int read_arguments(translation *t, int count, char **arguments)
 {
@@ -264,6 +401,11 @@ int read_arguments(translation *t, int count, char **arguments)
         const char *bare = skip_blanks(word);
         if (*arguments[i] && (!*bare || (continuation(bare) && !*continuation(bare))))
             continue;
+        if (!curly && is_joined(t, word)) {
+            if (add_split(t, word) < 0)
+                return -1;
+            continue;
+        }
         const bool unsplit = curly || (has_mark(word, odd_blanks) && access(word, F_OK) != 0);
         if ((unsplit ? read_text(t, word) : add_word(t, looks_like_flag(bare) ? bare : word)) < 0)
             return -1;
