@@ -164,7 +164,8 @@ void moe_decode_matrix_row(float *out, const moe_matrix *matrix, size_t row)
 {
     const moe_matrix own = moe_rows_of(*matrix, row, 1);
     if (own.type == MOE_E2M1) {
-        decode_coded(own.type, out, own.data, own.scales, own.cols);
+        decode_coded(own.type, out, own.data, matrix->scales + row * matrix->scale_stride,
+                     own.cols);
         return;
     }
     moe_decode_row(own.type, out, own.data, own.cols);
