@@ -92,15 +92,15 @@ def test_a_named_file_that_is_of_no_use_is_refused(nginx, trunk, foreign):
 def test_auto_serves_without_a_block_that_it_cannot_use(nginx, tmp_path, own):
     model, tensors = own
     odd = [
-        replace(t, type=Type.IQ4_NL, pieces=()) if role(t.name) == "nextn.eh_proj" else t
+        replace(t, type=Type.Q8_1, pieces=()) if role(t.name) == "nextn.eh_proj" else t
         for t in tensors
     ]
     path = write_whole(tmp_path / NAME, model, odd)
     server = nginx(serving(path, "context 1k;"))
     assert sources(server) == "ngram"
-    server.wait_log(r"\[warn\].*the MTP block is not used: .*eh_proj.* unsupported type IQ4_NL")
+    server.wait_log(r"\[warn\].*the MTP block is not used: .*eh_proj.* unsupported type Q8_1")
     assert timings(server)["predicted_n"] == 8
-    assert "unsupported type IQ4_NL" in refusal(nginx, path, "speculate mtp;")
+    assert "unsupported type Q8_1" in refusal(nginx, path, "speculate mtp;")
 
 
 def test_saved_prompts_belong_to_their_block(nginx, trunk, own):

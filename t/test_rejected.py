@@ -107,11 +107,11 @@ def test_a_missing_shard(nginx, tmp_path):
 
 def test_an_unknown_tensor_type(nginx, tmp_path):
     name = "blk.1.attn_output.weight"
-    path = make_gguf(tmp_path / "model.gguf", tensors={name: Stored.zeros(64, 128, Type.IQ4_NL)})
+    path = make_gguf(tmp_path / "model.gguf", tensors={name: Stored.zeros(64, 128, Type.Q8_1)})
     said = refusal(nginx, configuration(f"location / {{ moe_pass {path}; }}"))
     assert str(path) in said
     assert name in said
-    assert "IQ4_NL" in said
+    assert "Q8_1" in said
 
 
 def test_a_template_that_does_not_parse(nginx, standin, tmp_path):
