@@ -6,7 +6,7 @@
 
 /*
  * Appends its mark, or refuses it. Returns false, having done neither, for a part that should leave
- * a note: another kind of thing, or in a tool's result an image that cannot be read from here.
+ * a note: another kind of thing, or a file part or tool's result with no readable image.
  */
 bool moe_read_image(moe_field part, moe_str type, moe_buf *content);
 

@@ -126,7 +126,6 @@ void moe_set_mtp(moe_allotment *plan, int used);
 
 /* vision.c */
 
-void moe_set_tower(moe_allotment *plan, int place);
 bool moe_tower_takes_little(const moe_allotment *plan); /* of the cards */
 void moe_count_tower(const moe_allotment *plan, moe_engine_plan *engine);
 

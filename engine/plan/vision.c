@@ -37,7 +37,7 @@ moe_sight_options moe_sight_options_of(const moe_allotment *plan, const moe_engi
                                .on_gpu = plan->tower_place == MOE_TOWER_ON_GPU};
 }
 
-void moe_set_tower(moe_allotment *plan, int place)
+static void set_tower(moe_allotment *plan, int place)
 {
     plan->tower_place = (moe_tower_place)place;
 }
@@ -73,9 +73,9 @@ void moe_add_tower(const moe_growth *g, bool may_use_cards)
     if (!plan->tower)
         return;
     const moe_allotment before = *plan;
-    if (may_use_cards && !settings->on_cpu && moe_attempt(g, moe_set_tower, MOE_TOWER_ON_GPU) &&
+    if (may_use_cards && !settings->on_cpu && moe_attempt(g, set_tower, MOE_TOWER_ON_GPU) &&
         (settings->path[0] || moe_tower_takes_little(plan)))
         return;
     *plan = before;
-    moe_attempt(g, moe_set_tower, MOE_TOWER_ON_CPU);
+    moe_attempt(g, set_tower, MOE_TOWER_ON_CPU);
 }
