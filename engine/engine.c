@@ -51,13 +51,6 @@ void moe_rouse_steps(void *context)
     pthread_mutex_unlock(&engine->lock);
 }
 
-double moe_now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 static int fail_call(moe_error *err, const char *what, int number)
 {
     char text[128];

@@ -132,9 +132,6 @@ void moe_join_thread(const moe_thread *thread); /* if it was started */
 /* On the step thread. Also sets the encoder. Returns NULL on failure, and when the engine stops. */
 moe_forward *moe_load(moe_engine *engine, moe_error *err);
 
-/* The monotonic clock. */
-double moe_now_ms(void);
-
 /* saved.c. All but moe_write_cache_status() are for the step thread. */
 void moe_open_home(moe_engine *engine);
 void moe_close_home(moe_engine *engine);

@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/plan/report.h"
 #include "engine/populate.h"
+#include "engine/base/clock.h"
 
 /* Small enough that even a slow disk lets the engine stop soon. */
 #define SLICE ((size_t)32 << 20)

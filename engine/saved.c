@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/identity.h"
+#include "engine/base/clock.h"
 
 static void log_line(void *engine, moe_log_level level, const char *line)
 {

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "engine/engine.h"
+#include "engine/base/clock.h"
 
 #define EVENTS 64
 #define SLICE (64 << 10)

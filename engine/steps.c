@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "engine/engine.h"
+#include "engine/base/clock.h"
 
 /* A job pauses when this much waits beyond what its socket holds, until all of it is sent. */
 #define BACKLOG_BYTES (16 << 10)

@@ -89,8 +89,3 @@ void moe_buf_free(moe_buf *buf)
     free(buf->data);
     *buf = (moe_buf){0};
 }
-
-bool moe_str_is(moe_str str, const char *text)
-{
-    return str.size == strlen(text) && (!str.size || !memcmp(str.data, text, str.size));
-}

@@ -6,12 +6,7 @@
 #define MOE_BASE_BUF_H
 
 #include "engine/base/error.h"
-
-/* Borrowed bytes, which may hold NULs and need not end in one. */
-typedef struct moe_str {
-    const char *data;
-    size_t size;
-} moe_str;
+#include "engine/base/str.h"
 
 typedef struct moe_buf {
     char *data;
@@ -36,7 +31,5 @@ static inline moe_str moe_buf_str(const moe_buf *buf)
 {
     return (moe_str){buf->data, buf->size};
 }
-
-bool moe_str_is(moe_str str, const char *text);
 
 #endif
