@@ -4,7 +4,7 @@
 # The recipe reads the value from the environment, where no character needs quoting.
 bench_option = $(if $(filter undefined,$(origin $(1))),,--$(2)="$$$(1)")
 
-.PHONY: bench bench-grammar bench-gpu-counts
+.PHONY: bench bench-grammar bench-gpu-counts kv-divergence
 
 bench: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent module
@@ -31,3 +31,11 @@ bench-gpu-counts: deps-test
 	@MOE_BUILD="$(BUILD)" "$(VENV)/bin/python" -m tests.offload.counts \
 		$(call bench_option,LAYERS,layers) $(call bench_option,CONTEXT,context) \
 		$(call bench_option,PROMPT,prompt) $(call bench_option,CARD,card)
+
+# `make kv-divergence`: the table in docs/kv-cache.md. Also MODEL, a Hugging Face folder, and TEXT,
+# TOKENS and PAIRS, which `python -m tools.kv_divergence --help` explains.
+kv-divergence: deps-test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/tests/probes/logits
+	@MOE_BUILD="$(BUILD)" "$(VENV)/bin/python" -m tools.kv_divergence \
+		"$${MODEL:-$$($(FETCH) HuggingFaceTB/SmolLM2-135M-Instruct)}" $$PAIRS \
+		$(call bench_option,TEXT,text) $(call bench_option,TOKENS,tokens)

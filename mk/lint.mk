@@ -5,12 +5,12 @@ CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= clang-tidy
 CUDA_TIDY ?= clang-tidy-19
 
-LINT_FILES := $(sort $(shell find $(wildcard engine kernels ngx_moe_module tests tools) -name '*.[ch]' \
+LINT_FILES := $(sort $(shell find engine kernels ngx_moe_module tests tools -name '*.[ch]' \
 	-o -name '*.cu' -o -name '*.cuh'))
 TIDY_SOURCES := $(ENGINE_SOURCES) $(if $(ON_X86),$(ARM_SOURCES)) \
 	$(filter-out engine/% kernels/%,$(filter %.c,$(LINT_FILES)))
 TIDY_SOURCES := $(filter-out $(if $(NVCC),,$(STANDIN_SOURCES)),$(TIDY_SOURCES))
-SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' --exclude='*.py*' $(wildcard .ci scripts tools))
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' --exclude='*.py*' .ci packaging scripts)
 
 .PHONY: lint lint-format lint-tidy lint-python lint-shell format
 
@@ -26,7 +26,7 @@ lint-python:
 	@"$(VENV)/bin/mypy" --no-error-summary
 
 lint-shell:
-	@shellcheck $(SHELL_SCRIPTS)
+	@shellcheck config $(SHELL_SCRIPTS)
 
 lint-tidy: $(TIDY_SOURCES:%.c=$(BUILD)/tidy/%.ok) $(if $(NVCC),$(CUDA_SOURCES:%=$(BUILD)/tidy/%.ok))
 

@@ -64,7 +64,3 @@ test-module-asan: deps-test
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent test-programs $(BUILD)/asan/ngx_http_moe_module.so
 	MOE_BUILD="$(BUILD)" MOE_MODULE="$(BUILD)/asan/ngx_http_moe_module.so" \
 		"$(VENV)/bin/python" -m pytest t $(PYTEST_ARGS)
-
-# The part of the limits that knows nothing of nginx is tested without it.
-$(BUILD)/asan/tests/limits_test: \
-	$(patsubst %,$(BUILD)/asan/obj/ngx_moe_module/ngx_http_moe_%.o,bucket ledger ticket)

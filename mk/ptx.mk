@@ -9,7 +9,7 @@ PTX_CFLAGS = -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) -fPIC -fvisibility=hidden -O
 	-ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing -fwrapv
 
 $(BUILD)/%.ptx.c: $(BUILD)/%.ptx $(BUILD)/%.log $(PTX_TRANSLATOR)
-	$(or $(PYTHON),python3) -m tests.emulator.ptx $< $(word 2,$^) $@
+	$(PYTHON) -m tests.emulator.ptx $< $(word 2,$^) $@
 
 $(BUILD)/%.ptx.o: $(BUILD)/%.ptx.c $(PTX_HEADERS)
 	$(CC) $(PTX_CFLAGS) -c $< -o $@
@@ -23,7 +23,7 @@ $(BUILD)/ptx/executor.o: $(patsubst tests/emulator/%.c,$(BUILD)/ptx/%.o,$(wildca
 
 # Kernels of one instruction each. They are written as PTX, so only the recording needs nvcc.
 INSTRUCTIONS := $(BUILD)/ptx/instructions
-INSTRUCTION_CASES = $(or $(PYTHON),python3) -m tests.emulator.instructions
+INSTRUCTION_CASES = $(PYTHON) -m tests.emulator.instructions
 
 .PHONY: record-instructions
 

@@ -1,4 +1,4 @@
-/* A real engine over socket pairs. Its model, from mk/engine-test.mk, says "Hello there". */
+/* A real engine over socket pairs. Its model, from mk/test-needs.mk, says "Hello there". */
 #include <errno.h>
 #include <sys/resource.h>
 

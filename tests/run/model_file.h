@@ -1,4 +1,4 @@
-/* The stand-in that mk/engine-test.mk writes, and opening a model with directives. */
+/* The stand-in that mk/test-needs.mk writes, and opening a model with directives. */
 #ifndef TESTS_RUN_MODEL_FILE_H
 #define TESTS_RUN_MODEL_FILE_H
 

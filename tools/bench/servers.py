@@ -13,6 +13,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from scripts.serve import quoted
+
 HOST = "127.0.0.1"
 LOAD_SECONDS = 1800
 STOP_SECONDS = 30
@@ -52,8 +54,8 @@ class Setup:
 Launcher = Callable[[Setup, int, Path], list[str]]
 
 
-def _quoted(value: Path) -> str:
-    return '"' + str(value.resolve()).replace("\\", "\\\\").replace('"', '\\"') + '"'
+def _quoted(path: Path) -> str:
+    return quoted(path.resolve())
 
 
 def _located(program: str) -> str:
