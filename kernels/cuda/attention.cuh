@@ -6,9 +6,8 @@
 #ifndef MOE_KERNELS_CUDA_ATTENTION_CUH
 #define MOE_KERNELS_CUDA_ATTENTION_CUH
 
-#include <cuda_fp16.h>
-
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/warp.cuh"
 #include "kernels/kv_formats.h"
 
@@ -171,16 +170,6 @@ struct kv_plane {
     }
 };
 
-__device__ inline float half_in(uint32_t low_bits)
-{
-    return __half2float(__ushort_as_half((unsigned short)low_bits));
-}
-
-__device__ inline float4 widen_halves(uint32_t first, uint32_t second)
-{
-    return {half_in(first), half_in(first >> 16), half_in(second), half_in(second >> 16)};
-}
-
 /*
  * Four bytes, less `zero`, times a scale that was a half. Each byte is set into the float 32768,
  * and one exact multiply-add both scales it and takes the offsets away.
@@ -207,22 +196,6 @@ __device__ inline int add_whole_products(int sum, uint4 query, uint32_t first, u
     sum = __dp2a_hi((int)query.y, (int)first, sum);
     sum = __dp2a_lo((int)query.z, (int)second, sum);
     return __dp2a_hi((int)query.w, (int)second, sum);
-}
-
-__device__ inline float add_products(float sum, float4 a, float4 b)
-{
-    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
-}
-
-__device__ inline void add_scaled(float4 &sum, float4 value, float by)
-{
-    sum = {fmaf(value.x, by, sum.x), fmaf(value.y, by, sum.y), fmaf(value.z, by, sum.z),
-           fmaf(value.w, by, sum.w)};
-}
-
-__device__ inline void scale_by(float4 &sum, float by)
-{
-    sum = {sum.x * by, sum.y * by, sum.z * by, sum.w * by};
 }
 
 /* Over the four lanes that are eight apart. */

@@ -82,7 +82,7 @@ __device__ inline uint32_t e4m3_halves(uint32_t codes, int pair)
 template <moe_type Type>
 __device__ inline float4 widen_quad(uint32_t codes, chunk_scales chunk, unsigned quad)
 {
-    const float scale = half_in(chunk.scales);
+    const float scale = half_to_float(chunk.scales);
     if constexpr (Type == MOE_Q4_0) {
         return widen_raised(codes >> (quad & 4) & 0x0f0f0f0f, 8, scale);
     } else if constexpr (Type == MOE_FP8) {
@@ -95,7 +95,8 @@ __device__ inline float4 widen_quad(uint32_t codes, chunk_scales chunk, unsigned
             const auto term = [&](int i) {
                 return (float)moe_kv_sketch_term(chunk.signs, 4 * quad + i);
             };
-            add_scaled(values, {term(0), term(1), term(2), term(3)}, half_in(chunk.scales >> 16));
+            add_scaled(values, {term(0), term(1), term(2), term(3)},
+                       half_to_float(chunk.scales >> 16));
         }
         return values;
     }

@@ -145,7 +145,7 @@ struct q8_keys : q8_page {
 #pragma unroll
             for (int i = 0; i < 8; i++)
                 bytes[i] = __funnelshift_rc(words[i], words[i + 1], 16 + late);
-            const float scale = half_in(words[0] >> late);
+            const float scale = half_to_float(words[0] >> late);
 #pragma unroll
             for (int r = 0; r < 2; r++) {
                 int sum = 0;
@@ -170,7 +170,7 @@ struct q8_values : q8_page {
         const int key = gathered_key(i);
         const uint16_t *block = (const uint16_t *)((const uint8_t *)shared + block_offset(key));
         const uint16_t *pairs = block + 1 + lane_index() % 8 * 2;
-        const float scale = half_in(block[0]);
+        const float scale = half_to_float(block[0]);
         return widen_bytes(__byte_perm(pairs[0], pairs[1], 0x5410), key < fresh_keys ? scale : 0);
     }
 };

@@ -82,19 +82,9 @@ template <int Size> struct tensor_memory {
     kv_plane keys, values;
 };
 
-static __device__ uint32_t bits_of(__half2_raw pair)
-{
-    return pair.x | (uint32_t)pair.y << 16;
-}
-
 static __device__ __half2 halves_in(uint32_t bits)
 {
     return __half2_raw{(uint16_t)bits, (uint16_t)(bits >> 16)};
-}
-
-static __device__ uint32_t round_pair(float low, float high)
-{
-    return bits_of(__floats2half2_rn(low, high));
 }
 
 /* Eight values of a prepared query. */
@@ -103,14 +93,14 @@ static __device__ uint4 query_halves(moe_type key_type, const float *query, int 
     if (key_type != MOE_Q8_0) {
         const float4 a = __ldg((const float4 *)query + 2 * vector);
         const float4 b = __ldg((const float4 *)query + 2 * vector + 1);
-        return {round_pair(a.x, a.y), round_pair(a.z, a.w), round_pair(b.x, b.y),
-                round_pair(b.z, b.w)};
+        return {pack_halves(a.x, a.y), pack_halves(a.z, a.w), pack_halves(b.x, b.y),
+                pack_halves(b.z, b.w)};
     }
     const auto *chunk = (const whole_query *)(query + vector / 4 * CHUNK);
     const uint4 whole = __ldg((const uint4 *)chunk->values + vector % 4);
     const float scale = __ldg(&chunk->scale);
     const auto pair = [&](uint32_t bits) {
-        return round_pair(scale * (float)(int16_t)bits, scale * (float)(int16_t)(bits >> 16));
+        return pack_halves(scale * (float)(int16_t)bits, scale * (float)(int16_t)(bits >> 16));
     };
     return {pair(whole.x), pair(whole.y), pair(whole.z), pair(whole.w)};
 }
@@ -130,7 +120,7 @@ static __device__ piece packed_halves(moe_type type, const piece &packed)
 {
     uint2 quads[4];
     packed.widen_packed(type, [&](int i, float4 values) {
-        quads[i] = {round_pair(values.x, values.y), round_pair(values.z, values.w)};
+        quads[i] = {pack_halves(values.x, values.y), pack_halves(values.z, values.w)};
     });
     return {{quads[0].x, quads[0].y, quads[1].x, quads[1].y},
             {quads[2].x, quads[2].y, quads[3].x, quads[3].y}};
@@ -240,8 +230,8 @@ template <int Size> struct warp_attention {
 #pragma unroll
         for (int i = 0; i < KEYS / 16; i++) {
             const float4 a = scores[2 * i], b = scores[2 * i + 1];
-            weights[i] = {round_pair(a.x, a.y), round_pair(a.z, a.w), round_pair(b.x, b.y),
-                          round_pair(b.z, b.w)};
+            weights[i] = {pack_halves(a.x, a.y), pack_halves(a.z, a.w), pack_halves(b.x, b.y),
+                          pack_halves(b.z, b.w)};
         }
     }
 

@@ -81,7 +81,7 @@ struct piece {
 
     __device__ float scale() const
     {
-        return half_in(scale_bits());
+        return half_to_float(scale_bits());
     }
 
     __device__ void widen(moe_type type, float4 *out, int stride) const

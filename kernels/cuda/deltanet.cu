@@ -3,6 +3,7 @@
  * after it are kernels of their own, over all tokens at once. The columns of a head's state are
  * independent: each stays in a few lanes' registers for a whole run.
  */
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
 

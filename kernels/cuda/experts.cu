@@ -11,17 +11,6 @@
 constexpr int SORT_THREADS = 512;
 constexpr int SUM_THREADS = 256;
 
-/* The sum of `value` over the lanes up to and including this one. */
-static __device__ int warp_running_sum(int value)
-{
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int before = __shfl_up_sync(ALL_LANES, value, distance);
-        value += lane_index() >= distance ? before : 0;
-    }
-    return value;
-}
-
 /* For one warp: lists each expert's groups, and turns its count into where its choices start. */
 static __device__ void lay_out_groups(moe_choice_group *groups, int group_count, int *counts,
                                       int experts)

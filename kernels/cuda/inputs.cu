@@ -34,20 +34,12 @@ static __global__ void __launch_bounds__(THREADS)
 /* 1 for all but a row so large that it would overflow, or so small that it would lose bits. */
 static __device__ float f16_divisor(const float *row, int cols)
 {
-    __shared__ uint32_t peaks[THREADS / WARP];
     uint32_t bits = 0;
 #pragma unroll 4
     for (int i = threadIdx.x; i < cols; i += THREADS)
         bits = max(bits, magnitude_bits(row[i]));
-    bits = warp_max(bits);
-    if (!lane_index())
-        peaks[warp_index()] = bits;
-    __syncthreads();
-#pragma unroll
-    for (const uint32_t peak : peaks)
-        bits = max(bits, peak);
 
-    const float power = __uint_as_float(bits & 0x7f800000);
+    const float power = __uint_as_float(block_max<THREADS>(bits) & 0x7f800000);
     if (!isfinite(power) || (power >= 0x1p-8f && power <= 0x1p14f))
         return 1;
     /* A sum that a product is added to is divided too, and must not overflow. */

@@ -6,8 +6,7 @@
 #ifndef MOE_KERNELS_CUDA_LOADS_CUH
 #define MOE_KERNELS_CUDA_LOADS_CUH
 
-#include <cuda_fp16.h>
-#include <stdint.h>
+#include "kernels/cuda/floats.cuh"
 
 struct alignas(16) bytes16 {
     uint32_t words[4];
@@ -90,11 +89,6 @@ template <int Vectors, bool Followed = false> struct shifted_read {
         return value;
     }
 };
-
-__device__ inline float half_to_float(uint32_t bits)
-{
-    return __half2float(__ushort_as_half((uint16_t)bits));
-}
 
 /* At an even address, if `Regular`. */
 template <bool Regular> struct half_read {

@@ -4,12 +4,6 @@
 
 constexpr int THREADS = 128;
 
-static __device__ uint32_t pack_halves(float low, float high)
-{
-    const __half2_raw both = __floats2half2_rn(low, high);
-    return both.x | (uint32_t)both.y << 16;
-}
-
 /*
  * A warp's pieces in the order of their columns, from which it writes whole lines. A lane that
  * wrote its own piece would fill only part of a sector with each store.

@@ -1,4 +1,5 @@
 /* Operations that treat each token's row alone: norms and routing. */
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
 

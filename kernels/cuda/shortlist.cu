@@ -5,6 +5,7 @@
  */
 #include <float.h>
 
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/shortlist_scratch.h"
 #include "kernels/cuda/warp.cuh"
@@ -104,13 +105,7 @@ static __device__ void choose_digit(radix_state &state, int rank)
 #pragma unroll
     for (int i = 0; i < SHARE; i++)
         own += state.histogram[highest - i];
-    int reached = own;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int above = __shfl_up_sync(ALL_LANES, reached, distance);
-        reached += lane >= distance ? above : 0;
-    }
-    rank -= reached - own;
+    rank -= warp_running_sum(own) - own;
     if (rank <= 0 || (rank > own && lane < WARP - 1))
         return;
     int digit = highest;

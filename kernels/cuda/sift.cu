@@ -3,7 +3,7 @@
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
 
-constexpr int SPLIT_WARPS = 8;
+constexpr int SPLIT_THREADS = 256;
 constexpr int LOT_WARPS = 4;
 constexpr float SMALLEST_PEAK = 1e-30f;
 
@@ -20,19 +20,8 @@ struct sift_job {
 
 } // namespace
 
-/* Gives each of the first lanes of every warp the value of one warp, and the others 0. */
-template <typename Value> static __device__ Value of_each_warp(Value value)
-{
-    __shared__ Value values[SPLIT_WARPS];
-    __syncthreads();
-    if (!lane_index())
-        values[warp_index()] = value;
-    __syncthreads();
-    return lane_index() < SPLIT_WARPS ? values[lane_index()] : 0;
-}
-
 /* A block for each token. */
-static __global__ void __launch_bounds__(SPLIT_WARPS *WARP)
+static __global__ void __launch_bounds__(SPLIT_THREADS)
     sift_split_kernel(const __grid_constant__ sift_job job)
 {
     const moe_sieve &sieve = job.sieve;
@@ -40,22 +29,22 @@ static __global__ void __launch_bounds__(SPLIT_WARPS *WARP)
     const float *x = job.in + (size_t)blockIdx.x * cols;
 
     float along = 0, peak = 0;
-    for (int i = threadIdx.x; i < cols; i += SPLIT_WARPS * WARP)
+    for (int i = threadIdx.x; i < cols; i += SPLIT_THREADS)
         along += x[i] * sieve.axis[i];
-    along = warp_sum(of_each_warp(warp_sum(along)));
+    along = block_sum<SPLIT_THREADS>(along);
     const auto rest = [&](int i) { return (x[i] - along * sieve.axis[i]) * sieve.spread[i]; };
-    for (int i = threadIdx.x; i < cols; i += SPLIT_WARPS * WARP)
+    for (int i = threadIdx.x; i < cols; i += SPLIT_THREADS)
         peak = fmaxf(peak, fabsf(rest(i)));
-    peak = warp_max(of_each_warp(warp_max(peak)));
+    peak = block_max<SPLIT_THREADS>(peak);
 
     const float inverse = peak > SMALLEST_PEAK ? 127 / peak : 0;
     int total = 0;
-    for (int i = threadIdx.x; i < padded; i += SPLIT_WARPS * WARP) {
+    for (int i = threadIdx.x; i < padded; i += SPLIT_THREADS) {
         const int rounded = i < cols ? __float2int_rn(rest(i) * inverse) : 0;
         job.rests[(size_t)blockIdx.x * padded + i] = (int8_t)rounded;
         total += rounded;
     }
-    total = warp_sum(of_each_warp(warp_sum(total)));
+    total = block_sum<SPLIT_THREADS>(total);
     if (!threadIdx.x)
         job.parts[blockIdx.x] = {along, peak / 127, total};
 }
@@ -159,7 +148,7 @@ void moe_cuda_sift(moe_device *device, moe_guess *out, const moe_sieve *sieve, c
     moe_sieve_input *parts = scratch.take<moe_sieve_input>(tokens);
     int8_t *rests = scratch.take<int8_t>((size_t)tokens * sieve->words * 32);
     const sift_job job = {*sieve, in, parts, rests, out};
-    moe_launch<sift_split_kernel>(gpu, {dim3(tokens), SPLIT_WARPS * WARP}, job);
+    moe_launch<sift_split_kernel>(gpu, {dim3(tokens), SPLIT_THREADS}, job);
     moe_launch<sift_kernel>(gpu, {dim3(ceil_div(sieve->lots, LOT_WARPS), tokens), LOT_WARPS * WARP},
                             job);
 }

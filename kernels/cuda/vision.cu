@@ -1,5 +1,5 @@
 /* The operations of a vision tower. */
-#include "kernels/cuda/loads.cuh"
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
 
@@ -98,8 +98,7 @@ static __device__ void stage_keys(float4 (&to)[KEYS][QUADS], const moe_patches &
         uint2 bits = {};
         if (first + key < p.count && 4 * quad < p.head_size)
             bits = __ldg((const uint2 *)(from + moe_patch_at(&p, blockIdx.y, first + key)) + quad);
-        to[key][quad] = {half_to_float(bits.x), half_to_float(bits.x >> 16), half_to_float(bits.y),
-                         half_to_float(bits.y >> 16)};
+        to[key][quad] = widen_halves(bits.x, bits.y);
     }
 }
 
@@ -114,11 +113,8 @@ struct patch_sums {
 #pragma unroll
         for (int k = 0; k < KEYS_AT_ONCE; k++) {
 #pragma unroll
-            for (int i = 0; i < QUADS; i++) {
-                const float4 a = query[i], b = keys[k][i];
-                weights[k] =
-                    fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, weights[k]))));
-            }
+            for (int i = 0; i < QUADS; i++)
+                weights[k] = add_products(weights[k], query[i], keys[k][i]);
             weights[k] = k < count ? weights[k] : -INFINITY;
             top = fmaxf(top, weights[k]);
         }
@@ -126,7 +122,7 @@ struct patch_sums {
             const float shrink = __expf(peak - top);
 #pragma unroll
             for (float4 &sum : out)
-                sum = {sum.x * shrink, sum.y * shrink, sum.z * shrink, sum.w * shrink};
+                scale_by(sum, shrink);
             total *= shrink;
             peak = top;
         }
@@ -135,11 +131,8 @@ struct patch_sums {
             const float weight = __expf(weights[k] - peak);
             total += weight;
 #pragma unroll
-            for (int i = 0; i < QUADS; i++) {
-                const float4 sum = out[i], value = values[k][i];
-                out[i] = {sum.x + weight * value.x, sum.y + weight * value.y,
-                          sum.z + weight * value.z, sum.w + weight * value.w};
-            }
+            for (int i = 0; i < QUADS; i++)
+                add_scaled(out[i], values[k][i], weight);
         }
     }
 };

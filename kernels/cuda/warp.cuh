@@ -1,4 +1,4 @@
-/* Small arithmetic that many kernels share. All the lanes of a warp call these together. */
+/* Where a thread is, and sums and peaks over its warp or block. All lanes call those together. */
 #ifndef MOE_KERNELS_CUDA_WARP_CUH
 #define MOE_KERNELS_CUDA_WARP_CUH
 
@@ -32,21 +32,6 @@ template <int Lanes = WARP, typename Value> __device__ inline Value warp_sum(Val
     return value;
 }
 
-/* The whole block calls this, once. */
-template <int Threads> __device__ inline float block_sum(float value)
-{
-    __shared__ float sums[Threads / WARP];
-    value = warp_sum(value);
-    if (!lane_index())
-        sums[warp_index()] = value;
-    __syncthreads();
-    float sum = 0;
-#pragma unroll
-    for (const float part : sums)
-        sum += part;
-    return sum;
-}
-
 /* Of floats, this passes over NaN. */
 template <int Lanes = WARP, typename Value> __device__ inline Value warp_max(Value value)
 {
@@ -56,32 +41,44 @@ template <int Lanes = WARP, typename Value> __device__ inline Value warp_max(Val
     return value;
 }
 
-/* Orders as the magnitude does, with NaN above all, so that a peak keeps it. */
-__device__ inline uint32_t magnitude_bits(float value)
+/* The sum of `value` over the lanes up to and including this one. */
+__device__ inline int warp_running_sum(int value)
 {
-    return __float_as_uint(value) & 0x7fffffff;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int before = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_index() >= distance ? before : 0;
+    }
+    return value;
 }
 
-/* An integer that orders as the float does, and its inverse. */
-__device__ inline uint32_t order_bits(float value)
+/*
+ * Combines `all` with what each warp has found, in their order. The whole block calls this, and
+ * only once with each `Combine`: nothing keeps a second call from overwriting the first's values.
+ */
+template <int Threads, typename Value, typename Combine>
+__device__ inline Value across_warps(Value own, Value all, Combine combine)
 {
-    const uint32_t bits = __float_as_uint(value);
-    return bits >> 31 ? ~bits : bits | 0x80000000;
+    __shared__ Value found[Threads / WARP];
+    if (!lane_index())
+        found[warp_index()] = own;
+    __syncthreads();
+#pragma unroll
+    for (const Value part : found)
+        all = combine(all, part);
+    return all;
 }
 
-__device__ inline float from_order_bits(uint32_t bits)
+/* A kernel may call each of these two once for each type of value. */
+template <int Threads, typename Value> __device__ inline Value block_sum(Value value)
 {
-    return __uint_as_float(bits >> 31 ? bits & 0x7fffffff : ~bits);
+    return across_warps<Threads>(warp_sum(value), Value{}, [](Value a, Value b) { return a + b; });
 }
 
-__device__ inline float sigmoid(float x)
+template <int Threads, typename Value> __device__ inline Value block_max(Value value)
 {
-    return __frcp_rn(1 + __expf(-x));
-}
-
-__device__ inline float silu(float x)
-{
-    return x * sigmoid(x);
+    value = warp_max(value);
+    return across_warps<Threads>(value, value, [](Value a, Value b) { return max(a, b); });
 }
 
 #endif
