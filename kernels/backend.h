@@ -25,6 +25,9 @@
 #define MOE_MAX_CONV_TAPS 8
 #define MOE_MAX_EXPERTS 4096
 
+/* Inputs that share a scale round to zeros if none is above this: its inverse must be finite. */
+#define MOE_SMALLEST_PEAK 1e-30f
+
 /* Consecutive tokens of one sequence within a step. */
 typedef struct moe_run {
     int32_t first, count;      /* rows of the step */
@@ -102,6 +105,9 @@ static inline size_t moe_deltanet_channels(int key_heads, int value_heads, int h
 {
     return (2 * (size_t)key_heads + (size_t)value_heads) * (size_t)head_size;
 }
+
+/* Added to the sum of squares, where DeltaNet brings queries and keys to unit length. */
+#define MOE_UNIT_EPS 1e-6f
 
 #define MOE_STATE_STRIP 32
 

@@ -137,27 +137,19 @@ void moe_decode_row(moe_type type, float *out, const void *in, size_t count)
     }
 }
 
-static const uint8_t *scales_from(const moe_matrix *matrix, size_t row, int col)
+/* In the plane's first row. */
+static const uint8_t *scales_from(const moe_matrix *matrix, int col)
 {
-    return moe_scales_of_row(matrix, row) +
-           moe_row_bytes(matrix->scale_type, col >> matrix->scale_col_bits);
+    return matrix->scales + moe_row_bytes(matrix->scale_type, col >> matrix->scale_col_bits);
 }
 
 moe_matrix moe_columns_of(moe_matrix matrix, int first, int cols)
 {
     if (matrix.scales)
-        matrix.scales = scales_from(&matrix, 0, first);
+        matrix.scales = scales_from(&matrix, first);
     matrix.data += moe_row_bytes(matrix.type, first);
     matrix.cols = cols;
     return matrix;
-}
-
-float moe_plane_scale(const moe_matrix *matrix, int row, int col)
-{
-    float scale = 1;
-    if (matrix->scales)
-        moe_decode_row(matrix->scale_type, &scale, scales_from(matrix, row, col), 1);
-    return scale;
 }
 
 void moe_decode_matrix_row(float *out, const moe_matrix *matrix, size_t row)
@@ -170,7 +162,8 @@ void moe_decode_matrix_row(float *out, const moe_matrix *matrix, size_t row)
     }
     moe_decode_row(own.type, out, own.data, own.cols);
     for (int col = 0; own.scales && col < own.cols;) {
-        const float scale = moe_plane_scale(&own, 0, col);
+        float scale;
+        moe_decode_row(own.scale_type, &scale, scales_from(&own, col), 1);
         for (const int end = col + (1 << own.scale_col_bits); col < end && col < own.cols; col++)
             out[col] *= scale;
     }

@@ -153,9 +153,6 @@ MOE_SHARED_RULE moe_matrix moe_rows_of(moe_matrix matrix, size_t first, int rows
 /* The columns start where a block of values does, and likewise for those of scales. */
 moe_matrix moe_columns_of(moe_matrix matrix, int first, int cols);
 
-/* Of E4M3: what its plane says of a weight, or 1. */
-float moe_plane_scale(const moe_matrix *matrix, int row, int col);
-
 /* The plain definition of each type but E2M1. `count` is as for moe_row_bytes(). */
 void moe_decode_row(moe_type type, float *out, const void *in, size_t count);
 

@@ -18,6 +18,12 @@ typedef enum {
     MOE_GELU_ERF,
 } moe_curve;
 
+/* MOE_GELU_TANH is x times the sigmoid of this, since (1 + tanh(u)) / 2 is the sigmoid of 2u. */
+MOE_SHARED_RULE float moe_gelu_gate(float x)
+{
+    return x * (1.5957691216f + 0.0713548163f * x * x);
+}
+
 /* A head's size is a multiple of 4, up to that of Qwen's largest tower. */
 #define MOE_MAX_PATCH_HEAD 72
 

@@ -10,7 +10,6 @@
 
 #define STRETCH 32
 #define HISTORY_CHANNELS 1024 /* in a task */
-#define UNIT_EPS 1e-6f
 
 typedef struct deltanet_job {
     const moe_cpu *cpu;
@@ -62,7 +61,7 @@ static void convolve_head(const deltanet_job *job, const moe_run *run, int first
 
 static void to_length(const moe_dsp *dsp, float *vector, float length, int size)
 {
-    dsp->scale(vector, vector, length / sqrtf(dsp->square_sum(vector, size) + UNIT_EPS), NULL,
+    dsp->scale(vector, vector, length / sqrtf(dsp->square_sum(vector, size) + MOE_UNIT_EPS), NULL,
                size);
 }
 

@@ -101,9 +101,6 @@ static inline void moe_describe_group(moe_input_chunk *chunk, moe_input_form for
     }
 }
 
-/* A group whose values are all below this is stored as zeros. */
-#define MOE_SMALLEST_PEAK 1e-30f
-
 /* Up to MOE_PANEL rows of a matrix, or for a dot kernel up to MOE_TALL_PANEL. */
 typedef struct moe_panel {
     const uint8_t *data;

@@ -50,12 +50,11 @@ typedef struct curve_job {
     int width;
 } curve_job;
 
-/* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 static void gelu_tanh(const moe_dsp *dsp, float *x, int count)
 {
     float gates[STRETCH];
     for (int i = 0; i < count; i++)
-        gates[i] = x[i] * (1.5957691216f + 0.0713548163f * x[i] * x[i]);
+        gates[i] = moe_gelu_gate(x[i]);
     dsp->sigmoid_gate(x, gates, x, count);
 }
 

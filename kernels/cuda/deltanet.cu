@@ -7,7 +7,6 @@
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/warp.cuh"
 
-constexpr float UNIT_EPS = 1e-6f;
 constexpr int HEAD_WARPS = 4;
 
 /* A block of the delta rule takes a strip of columns. A lane holds VECTORS of COLUMNS of them. */
@@ -143,7 +142,7 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
         return;
 
     const float length = head < layer.key_heads ? rsqrtf((float)size) : 1;
-    const float4 factor = splat(length * rsqrtf(warp_sum(squares) + UNIT_EPS));
+    const float4 factor = splat(length * rsqrtf(warp_sum(squares) + MOE_UNIT_EPS));
 #pragma unroll 1
     for (int channel = first; channel < end; channel += 4 * WARP)
         vector_at(out, channel) = vector_at(out, channel) * factor;

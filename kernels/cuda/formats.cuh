@@ -13,6 +13,7 @@
 
 extern "C" {
 #include "kernels/coded.h"
+#include "kernels/plane.h"
 }
 
 /* A quantized weight is scale * byte - min. */
@@ -273,18 +274,6 @@ __device__ inline weight_row row_of(const moe_matrix &matrix, unsigned index)
     return {matrix.data + index * matrix.stride, index};
 }
 
-__device__ inline float plane_scale(const moe_matrix &matrix, unsigned row, unsigned col)
-{
-    const uint8_t *scales = moe_scales_of_row(&matrix, row);
-    const unsigned index = col >> matrix.scale_col_bits;
-    if (!scales)
-        return 1;
-    if (matrix.scale_type == MOE_F32)
-        return __uint_as_float(moe_read32(scales + 4 * index));
-    const uint32_t bits = moe_read16(scales + 2 * index);
-    return matrix.scale_type == MOE_BF16 ? __uint_as_float(bits << 16) : half_to_float(bits);
-}
-
 /* The same piece of several rows, whose loads are all under way at once. */
 template <typename Format, int Rows> struct piece_reads {
     Format each[Rows];
@@ -295,7 +284,8 @@ template <typename Format, int Rows> struct piece_reads {
         for (int r = 0; r < Rows; r++) {
             each[r] = Format(rows[r].data, piece, matrix.cols);
             if constexpr (Format::HAS_PLANE)
-                each[r].scale = plane_scale(matrix, rows[r].index, piece * Format::PIECE_VALUES);
+                each[r].scale =
+                    moe_plane_scale(&matrix, rows[r].index, piece * Format::PIECE_VALUES);
         }
     }
 

@@ -65,14 +65,13 @@ __device__ inline void quantize_quad(uint8_t *bytes, input_group *groups, unsign
                                      float4 values, bool wanted)
 {
     constexpr int LANES = GROUP_VALUES / 4;
-    constexpr float SMALLEST_PEAK = 1e-30f; /* whose inverse is safely finite */
     const float each[] = {values.x, values.y, values.z, values.w};
     uint32_t peak_bits = 0;
 #pragma unroll
     for (const float value : each)
         peak_bits = max(peak_bits, magnitude_bits(value));
     const float peak = __uint_as_float(warp_max<LANES>(peak_bits));
-    const float inverse = peak > SMALLEST_PEAK ? __fdividef(127, peak) : 0;
+    const float inverse = peak > MOE_SMALLEST_PEAK ? __fdividef(127, peak) : 0;
 
     uint32_t packed = 0;
 #pragma unroll

@@ -5,7 +5,6 @@
 
 constexpr int SPLIT_THREADS = 256;
 constexpr int LOT_WARPS = 4;
-constexpr float SMALLEST_PEAK = 1e-30f;
 
 namespace
 {
@@ -37,7 +36,7 @@ static __global__ void __launch_bounds__(SPLIT_THREADS)
         peak = fmaxf(peak, fabsf(rest(i)));
     peak = block_max<SPLIT_THREADS>(peak);
 
-    const float inverse = peak > SMALLEST_PEAK ? 127 / peak : 0;
+    const float inverse = peak > MOE_SMALLEST_PEAK ? 127 / peak : 0;
     int total = 0;
     for (int i = threadIdx.x; i < padded; i += SPLIT_THREADS) {
         const int rounded = i < cols ? __float2int_rn(rest(i) * inverse) : 0;

@@ -34,7 +34,7 @@ void moe_cuda_layer_norm(moe_device *device, const moe_layer_norm *norm, int tok
                                   {dim3(ceil_div(tokens, THREADS / WARP)), THREADS}, *norm, tokens);
 }
 
-/* A block a token. (1 + tanh(u)) / 2 is the sigmoid of 2u. */
+/* A block a token. */
 static __global__ void __launch_bounds__(THREADS)
     activate_kernel(float *rows, const float *bias, moe_curve curve, int width)
 {
@@ -42,7 +42,7 @@ static __global__ void __launch_bounds__(THREADS)
     for (int i = threadIdx.x; i < width; i += THREADS) {
         float x = row[i] + bias[i];
         if (curve == MOE_GELU_TANH)
-            x *= sigmoid(x * (1.5957691216f + 0.0713548163f * x * x));
+            x *= sigmoid(moe_gelu_gate(x));
         else if (curve == MOE_GELU_ERF)
             x *= 0.5f + 0.5f * erff(x * 0.70710678f);
         row[i] = x;

@@ -3,7 +3,7 @@
 #include "kernels/cpu/vector/math.h"
 #include "kernels/cpu/vector/quads.h"
 #include "kernels/kv_formats.h"
-#include "kernels/portable.h"
+#include "kernels/plane.h"
 
 #define SLICE 128 /* columns widened at a time: a tile of 16 KB */
 
@@ -21,15 +21,7 @@ ALWAYS_INLINE int scaled_columns(moe_type type, const moe_panel *panel)
 
 ALWAYS_INLINE float scale_at(moe_type type, const moe_panel *panel, int row, int col)
 {
-    const moe_matrix *matrix = panel->matrix;
-    if (type != MOE_E4M3 || !matrix->scales)
-        return 1;
-    const uint8_t *scales = moe_scales_of_row(matrix, panel->first + row);
-    const int index = col >> matrix->scale_col_bits;
-    if (matrix->scale_type == MOE_F32)
-        return moe_float_from_bits(moe_read32(scales + 4 * index));
-    const uint32_t bits = moe_read16(scales + 2 * index);
-    return matrix->scale_type == MOE_BF16 ? moe_float_from_bits(bits << 16) : moe_half_value(bits);
+    return type == MOE_E4M3 ? moe_plane_scale(panel->matrix, panel->first + row, col) : 1;
 }
 
 ALWAYS_INLINE vec load_weights(moe_type type, const uint8_t *row, int index, vec scale)
