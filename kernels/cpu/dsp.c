@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-/* A build can stop at a lower tier, to measure it on a newer processor. */
-#ifndef MOE_CPU_HIGHEST
-#define MOE_CPU_HIGHEST MOE_CPU_TIERS
-#endif
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -104,7 +99,7 @@ static void init_tier(moe_dsp *dsp, moe_cpu_tier tier)
 
 bool moe_cpu_has_tier(moe_cpu_tier tier)
 {
-    return tier == MOE_CPU_PLAIN || (tier <= MOE_CPU_HIGHEST && processor_has(tier));
+    return tier == MOE_CPU_PLAIN || processor_has(tier);
 }
 
 moe_cpu_tier moe_cpu_best_tier(void)

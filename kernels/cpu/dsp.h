@@ -42,7 +42,7 @@ static inline int ceil_div(int a, int b)
 #define MOE_PANEL 32
 #define MOE_LOW_PANEL 8
 #define MOE_TALL_PANEL 128
-#define MOE_DOT_TOKENS 4
+#define MOE_DOT_TOKENS 4 /* up to here a dot kernel is faster than a tile kernel */
 
 /* For stamping out a kernel once a type. The coded types are listed in types.h. */
 #define MOE_EACH_FLOAT_TYPE(X) X(f32, MOE_F32) X(f16, MOE_F16) X(bf16, MOE_BF16) X(e4m3, MOE_E4M3)
@@ -167,7 +167,6 @@ typedef struct moe_dsp {
     void (*quantize)(moe_input_chunk *out, const float *in, int count, moe_input_form form);
     moe_product_fn *dot[MOE_WEIGHT_TYPES];  /* up to MOE_DOT_TOKENS, on the file's own layout */
     moe_product_fn *tile[MOE_WEIGHT_TYPES]; /* any number, unpacking the weights once for all */
-    int dot_tokens;                         /* up to here `dot` is the faster of the two */
     int streams, lead;                      /* for moe_panel */
 
     float (*square_sum)(const float *in, int count);

@@ -219,7 +219,6 @@ void moe_dsp_init_plain(moe_dsp *dsp)
 {
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         dsp->dot[type] = dsp->tile[type] = product_c;
-    dsp->dot_tokens = MOE_DOT_TOKENS;
     dsp->streams = 1;
     dsp->lead = 1024;
     dsp->quantize = quantize_c;

@@ -47,7 +47,7 @@ int moe_block_tokens(int tokens, int cols)
 
 int moe_panel_height(const moe_cpu *cpu, const moe_matrix *matrix, int rows, int tokens)
 {
-    if (tokens > cpu->dsp.dot_tokens)
+    if (tokens > MOE_DOT_TOKENS)
         return MOE_PANEL;
     const int tasks = TASKS_A_THREAD * moe_cpu_threads(cpu, tokens);
     int height = MOE_TALL_PANEL;
@@ -72,7 +72,7 @@ int moe_multiply_strip(const moe_cpu *cpu, float *out, moe_strip strip, const vo
                              dsp->lead,
                              matrix,
                              strip.first};
-    if (tokens > dsp->dot_tokens && strip.height == MOE_PANEL)
+    if (tokens > MOE_DOT_TOKENS && strip.height == MOE_PANEL)
         dsp->tile[matrix->type](out, &panel, in, tokens);
     else
         for (int t = 0; t < tokens; t += MOE_DOT_TOKENS)
