@@ -1,7 +1,6 @@
 /* How fast the device's threads can read and multiply when they do nothing else. */
 #include "kernels/cpu/device.h"
 
-#define LINE 64
 #define READ_PIECE ((size_t)4 << 20)
 #define READ_AHEAD 1024
 #define MULTIPLY_ROUNDS 20000
@@ -18,10 +17,10 @@ typedef struct read_job {
 static void read_task(const void *argument, int task, int thread)
 {
     const read_job job = *(const read_job *)argument;
-    const size_t part = job.piece / job.streams / LINE * LINE;
+    const size_t part = job.piece / job.streams / MOE_CACHE_LINE * MOE_CACHE_LINE;
     const uint8_t *start = job.data + task * job.piece;
     (void)thread;
-    for (size_t at = 0; at < part; at += LINE) {
+    for (size_t at = 0; at < part; at += MOE_CACHE_LINE) {
         const size_t ahead = at + READ_AHEAD < part ? READ_AHEAD : 0;
         for (const uint8_t *line = start + at; line < start + job.streams * part; line += part) {
             if (job.level == 1)

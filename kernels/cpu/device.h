@@ -8,6 +8,8 @@
 #include "kernels/cpu/meter.h"
 #include "kernels/cpu/pool.h"
 
+#define MOE_CACHE_LINE 64
+
 /* Floats of scratch a thread. Attention needs the most. */
 #define MOE_SCRATCH (MOE_ATTEND_SCRATCH + MOE_ATTEND_ROWS * MOE_MAX_HEAD)
 
@@ -16,9 +18,6 @@
 
 /* Up to here, routed experts keep all their results before they sum them. */
 #define MOE_GATHERED_TOKENS 16
-
-/* Tokens in a task of an operation that works row by row. */
-#define MOE_ROW_TASK 8
 
 /* Tokens that go through one MLP together: entries `first` onward of the sorted choices. */
 typedef struct moe_group {

@@ -4,7 +4,6 @@
 #include "kernels/cpu/product.h"
 
 #define LOTS_A_TASK 8
-#define LINE 64
 
 typedef struct sift_job {
     const moe_cpu *cpu;
@@ -74,7 +73,7 @@ static void sift_task(const void *argument, int task, int thread)
         for (int token = 0; token < job->tokens; token++) {
             const int row = best_row(job, lot, token, (int32_t *)scratch);
             job->out[token * sieve->lots + lot].token = row;
-            for (size_t at = 0; at < sieve->matrix.stride; at += LINE)
+            for (size_t at = 0; at < sieve->matrix.stride; at += MOE_CACHE_LINE)
                 __builtin_prefetch(moe_matrix_row(&sieve->matrix, row) + at, 0, 2);
         }
     }
