@@ -152,8 +152,7 @@ MOE_SHARED_RULE int moe_kv_sketch_term(uint32_t signs, int index)
 /* A code's sign, exponent and mantissa, set into those of a half, are its value divided by this. */
 #define MOE_E4M3_OVER_HALF 256.0F
 
-/* Rounds to nearest, ties to even, and saturates. Never gives E4M3's NaN: the scale carries that.
- */
+/* Rounds to nearest, ties to even, and saturates. Never gives NaN: the scale carries that. */
 MOE_SHARED_RULE int moe_e4m3_from_float(float value)
 {
     const float magnitude = fabsf(value) < MOE_E4M3_MOST ? fabsf(value) : MOE_E4M3_MOST;

@@ -76,8 +76,7 @@ typedef struct moe_input_chunk {
     alignas(64) int8_t q[MOE_CHUNK];
     float scale[8];
     float sum[8], half_sum[16]; /* of scale * q over 32 and over 16, for weights with an offset */
-    /* MOE_FLOAT_ORIGIN less what unsigned weights add: 128 * sum of q, or if wide 32 * its halves
-     */
+    /* MOE_FLOAT_ORIGIN less what unsigned weights add: 128 * sum of q, or if wide 32 * a half's */
     int32_t start[16];
 } moe_input_chunk;
 
@@ -114,8 +113,7 @@ typedef struct moe_panel {
     int first;                /* of the matrix's rows */
 } moe_panel;
 
-/* out[token][pitch], 64-byte aligned for a tile kernel. Entries past the panel's rows are left
- * undefined. */
+/* out[token][pitch], 64-byte aligned for a tile kernel, is undefined past the panel's rows. */
 typedef void moe_product_fn(float *out, const moe_panel *panel, const void *const *in, int tokens);
 
 /* Attention */
@@ -185,8 +183,7 @@ typedef struct moe_dsp {
     void (*attend)(const moe_attended *result, const moe_attend *block, float *scratch);
     void (*delta_rule)(float *state, const moe_delta *run);
 
-    /* For each of `rows`, a multiple of 8, the sum of the inputs that its bits mark: see sieve.h.
-     */
+    /* For each of `rows`, a multiple of 8, the sum of the inputs that it marks: see sieve.h. */
     void (*sum_marked)(int32_t *sums, const uint32_t *marks, const int8_t *in, int words, int rows);
 
     moe_idle_fn *multiply_integers, *multiply_reals; /* for measuring the ceilings */

@@ -1,5 +1,4 @@
-/* The definition of every kernel, in plain C. It also serves processors with no tier of their own.
- */
+/* The definition of every kernel, in plain C. It also serves processors that have no tier. */
 #include <math.h>
 
 #include "kernels/blocks.h"

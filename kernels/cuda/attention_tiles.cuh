@@ -1,5 +1,4 @@
-/* What the two prefill kernels share: tiles of rows, their grid, and how stored rows are fetched.
- */
+/* What the two prefill kernels share: tiles of rows, their grid, and fetching stored rows. */
 #ifndef MOE_KERNELS_CUDA_ATTENTION_TILES_CUH
 #define MOE_KERNELS_CUDA_ATTENTION_TILES_CUH
 

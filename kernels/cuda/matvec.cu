@@ -119,8 +119,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     }
 }
 
-/* The blocks that read the same weights for different tokens are neighbours, and share them in L2.
- */
+/* Blocks that read the same weights for different tokens are neighbours, and share them in L2. */
 static __global__ void __launch_bounds__(FEW_TOKENS_THREADS, FEW_TOKENS_BLOCKS)
     few_tokens_kernel(const __grid_constant__ matvec_job job, unsigned passes)
 {

@@ -140,8 +140,7 @@ __device__ inline void add_piece(float (&sums)[ROWS], const weight_piece (&weigh
 template <int Tokens> struct partial_sums {
     float at[Tokens][ROWS] = {};
 
-    /* Past the matrix's end its last row is read again. The matrix's scale is left to the caller.
-     */
+    /* Past the matrix's end its last row is read again. Its scale is left to the caller. */
     __device__ void add(const moe_matrix &matrix, int row, const block_input &input, int tokens,
                         int member, int team)
     {

@@ -43,7 +43,7 @@ ALWAYS_INLINE void unpack(moe_type type, float *words, coded_chunk chunk, int li
     }
 
     const coded_factors factors = factors_of(type, chunk);
-    float *scales = words + MOE_CHUNK / 4, *offsets = scales + factor_vecs(type) * LANES;
+    float *scales = words + VALUE_WORDS, *offsets = scales + factor_vecs(type) * LANES;
     unrolled_for (int i = 0; i < factor_vecs(type); i++) {
         vec_store(scales + i * LANES, factors.scales[i]);
         vec_store(offsets + i * LANES,
@@ -160,7 +160,7 @@ ALWAYS_INLINE void add_chunk(moe_type type, int tokens, vec *totals, coded_chunk
     }
 }
 
-/* The plane's own prefetch stays within the matrix's rows, as far ahead as that of the data. */
+/* E2M1's scales lie apart from its data, and so need a prefetch of their own. */
 ALWAYS_INLINE void prefetch_row(moe_type type, const quad *q, int row, coded_chunk chunk,
                                 size_t scales_ahead)
 {

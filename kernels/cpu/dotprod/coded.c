@@ -4,8 +4,6 @@
 #include "kernels/cpu/vector/coded.h"
 #include "kernels/cpu/vector/quads.h"
 
-#define VALUE_WORDS (MOE_CHUNK / 4)
-
 /* The multipliers take signed bytes, so nothing is lifted. */
 ALWAYS_INLINE void unpack(moe_type type, float *words, coded_chunk chunk, int lift)
 {
@@ -59,7 +57,7 @@ static void dot_coded(float *out, const moe_panel *panel, const void *const *inp
         for (int chunk = 0; chunk * MOE_CHUNK < panel->cols; chunk++) {
             quad_prefetch(&q, bytes);
             for (int row = 0; row < 4; row++) {
-                float words[VALUE_WORDS + 32];
+                float words[CHUNK_WORDS];
                 moe_unpack_coded[type](words, panel, q.rows[row], chunk, 0);
                 for (int t = 0; t < tokens; t++) {
                     const moe_input_chunk *in = (const moe_input_chunk *)inputs[t] + chunk;

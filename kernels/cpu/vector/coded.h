@@ -6,6 +6,10 @@
 
 #include "kernels/cpu/dsp.h"
 
+/* Of an unpacked chunk: its bytes, and those with up to 16 scales and 16 offsets after them. */
+#define VALUE_WORDS (MOE_CHUNK / 4)
+#define CHUNK_WORDS (VALUE_WORDS + 32)
+
 /*
  * Writes a chunk of a panel's row: 256 bytes, each its integer plus `lift`; each part's scale; and
  * each part's offset, which takes the lift back too. Past the row's end the scales are zero.

@@ -11,8 +11,6 @@
 #include "kernels/cpu/vector/kinds.h"
 
 #define SLICE_CHUNKS 2
-#define VALUE_WORDS (MOE_CHUNK / 4)
-#define CHUNK_WORDS (VALUE_WORDS + 32)
 #define PANEL_VECS (MOE_PANEL / LANES)
 
 #ifndef SIGNED_TOKENS
