@@ -6,12 +6,12 @@
 #include "kernels/types.h"
 
 /* A weight's scale, or 1 where the matrix has no plane. */
-MOE_PORTABLE float moe_plane_scale(const moe_matrix *matrix, unsigned row, unsigned col)
+MOE_PORTABLE float moe_plane_scale(const moe_matrix *matrix, size_t row, int col)
 {
-    const uint8_t *scales = moe_scales_of_row(matrix, row);
-    const unsigned index = col >> matrix->scale_col_bits;
-    if (!scales)
+    if (!matrix->scales)
         return 1;
+    const uint8_t *scales = moe_scales_of_row(matrix, row);
+    const int index = col >> matrix->scale_col_bits;
     if (matrix->scale_type == MOE_F32)
         return moe_float_value(moe_read32(scales + 4 * index));
     const uint32_t bits = moe_read16(scales + 2 * index);
