@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/meter.h"
 #include "kernels/cpu/pool.h"
 #include "tests/support/kernel_data.h"
 
@@ -362,6 +363,20 @@ static void deltanet_saves_states_inside_a_run(void **state)
     close_cpu(device);
 }
 
+static void meter_counts_a_plane_of_scales(void **state)
+{
+    (void)state;
+    moe_device *device = open_cpu(1);
+    moe_meter meter = {0};
+    moe_cpu_attach_meter(device, &meter);
+    const moe_matrix matrix = data_matrix(MOE_E2M1, HIDDEN, WIDTH, false);
+    const moe_product product = {&matrix, data_floats(HIDDEN, 0, 1)};
+    device->ops->project(device, &product, 1, data_floats(WIDTH, -1, 1), 1);
+    /* Eight bytes of codes and one of their scale for every 16 weights. */
+    assert_int_equal(meter.parts[MOE_METER_PROJECT].bytes, HIDDEN * WIDTH / 16 * 9);
+    close_cpu(device);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -372,6 +387,7 @@ int main(void)
         cmocka_unit_test(routes_to_the_best_experts),
         cmocka_unit_test(attends_over_split_pages),
         cmocka_unit_test(deltanet_saves_states_inside_a_run),
+        cmocka_unit_test(meter_counts_a_plane_of_scales),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -31,6 +31,7 @@ static void count_matrix(moe_reading *reading, const moe_matrix *matrix, int tok
 {
     const bool real = moe_input_form_of(matrix->type) == MOE_INPUT_FLOAT;
     reading->bytes += (double)matrix->rows * (double)moe_row_bytes(matrix->type, matrix->cols);
+    reading->bytes += (double)moe_scale_bytes(matrix);
     *(real ? &reading->real : &reading->integer) += (double)matrix->rows * matrix->cols * tokens;
 }
 
