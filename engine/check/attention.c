@@ -7,6 +7,7 @@
 #include "engine/check/trial.h"
 #include "kernels/blocks.h"
 #include "kernels/kv.h"
+#include "engine/base/numbers.h"
 
 /* Scores spread this widely, so that single keys count even in a long context. */
 #define SCORE_SPREAD 2.5f
@@ -45,8 +46,8 @@ static layout lay_out(const moe_attention_case *shape)
         const int count = shape->runs[i].count, past = shape->runs[i].past, end = past + count;
         all.runs[step->run_count++] = (moe_run){step->tokens, count, past, .first_page = all.pages};
         step->tokens += count;
-        step->longest_run = count > step->longest_run ? count : step->longest_run;
-        step->longest_context = end > step->longest_context ? end : step->longest_context;
+        step->longest_run = moe_most(step->longest_run, count);
+        step->longest_context = moe_most(step->longest_context, end);
         all.pages += (end + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
         all.keys += end;
         all.pairs += count * (past + (count + 1) / 2.0);
@@ -89,8 +90,7 @@ static plane seeded_plane(moe_trial *trial, const moe_attention_case *shape, con
     for (const moe_run *run = all->runs; run < all->runs + all->step.run_count; run++) {
         for (int at = 0; at < run->past; at += MOE_PAGE_TOKENS) {
             const size_t page = pages[run->first_page + at / MOE_PAGE_TOKENS];
-            const size_t filled =
-                run->past - at < MOE_PAGE_TOKENS ? run->past - at : MOE_PAGE_TOKENS;
+            const size_t filled = moe_least(run->past - at, MOE_PAGE_TOKENS);
             for (int head = 0; head < shape->kv_heads; head++)
                 seeded_heads(&trial->seed, type,
                              host + (page * shape->kv_heads + head) * MOE_PAGE_TOKENS * row_bytes,

@@ -3,6 +3,7 @@
 
 #include "engine/check/cases.h"
 #include "engine/check/trial.h"
+#include "engine/base/numbers.h"
 
 /* All is in floats, but an output can be a small difference that its norm then magnifies. */
 #define TOLERANCE 1e-4
@@ -24,9 +25,8 @@ static moe_run *add_run(schedule *plan, int count, int past, int slot)
     moe_run *run = &plan->runs[step->run_count++];
     *run = (moe_run){step->tokens, count, past, 0, slot, .first_save = plan->save_count};
     step->tokens += count;
-    step->longest_run = count > step->longest_run ? count : step->longest_run;
-    if (past + count > step->longest_context)
-        step->longest_context = past + count;
+    step->longest_run = moe_most(step->longest_run, count);
+    step->longest_context = moe_most(step->longest_context, past + count);
     return run;
 }
 
@@ -175,7 +175,7 @@ void moe_check_deltanet(const moe_checker *checker, const moe_deltanet_case *sha
     plan_steps(steps, shape);
     const int tokens = steps[0].step.tokens, later = steps[1].step.tokens, size = shape->head_size;
     const int runs = steps[0].step.run_count;
-    const moe_limits limits = {.tokens = tokens > later ? tokens : later,
+    const moe_limits limits = {.tokens = moe_most(tokens, later),
                                .inputs = shape->value_heads * size,
                                .key_heads = shape->key_heads,
                                .value_heads = shape->value_heads,

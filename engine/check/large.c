@@ -1,8 +1,7 @@
 /* Cases at the shapes of Qwen3.5-35B-A3B, and some of Qwen3-Coder-30B-A3B and Qwen3.5-27B. */
 #include "engine/check/cases.h"
 #include "kernels/kv.h"
-
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#include "engine/base/numbers.h"
 
 #define WIDTH 2048
 #define VOCAB 248320
@@ -39,7 +38,7 @@ static void check_layers(const moe_checker *checker, int tokens)
         {.tokens = tokens, WIDTH, {{MOE_F32, 256}, {MOE_F32, 1}}},
     };
     moe_check_add_norm(checker, tokens, WIDTH, true);
-    for (size_t i = 0; i < COUNT(products); i++)
+    for (int i = 0; i < MOE_COUNT(products); i++)
         moe_check_project(checker, &products[i]);
     moe_check_deltanet(checker, &(moe_deltanet_case){.key_heads = 16, 32, 128, 4, false, {tokens}});
     moe_check_route(checker, tokens, 256, 8, true);
@@ -105,7 +104,7 @@ static void check_other_models(const moe_checker *checker, int tokens)
              {{1, 20001}, {tokens, 900}, {1, 7}}},
             {.heads = 24, 4, 256, 64, false, true, true, type, type, {{tokens, 3001}}},
         };
-        for (size_t i = 0; i < COUNT(cases); i++)
+        for (int i = 0; i < MOE_COUNT(cases); i++)
             moe_check_attention(checker, &cases[i]);
     }
 }

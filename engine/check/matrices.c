@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 static bool has_wide_inputs(moe_type type)
 {
     return type >= MOE_Q4_K && type <= MOE_Q6_K;
@@ -99,7 +101,7 @@ static void exact_row(moe_seed *seed, float *row, int cols, int span)
 {
     float unit = 0;
     for (int first = 0; first < cols; first += 32) {
-        const int count = cols - first < 32 ? cols - first : 32;
+        const int count = moe_least(cols - first, 32);
         if (first % span == 0)
             unit = 0x1p-7f * (float)(1 << moe_seeded_int(seed, 2));
         for (int i = 0; i < count; i++)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "engine/check/matrices.h"
+#include "engine/base/numbers.h"
 
 static const char *const chosen_names[] = {"", "/alike", "/partly", "/elsewhere", "/absent"};
 static const char *const manner_names[] = {"", "/shared", "/sorted"};
@@ -72,8 +73,8 @@ static void run_sorted(moe_trial *trial, const moe_experts *experts, const moe_c
         part.count = ends[expert] - part.first;
         part.group_count = 0;
         for (int left = part.count; left > 0; left -= MOE_GROUP_CHOICES)
-            groups[part.group_count++] = (moe_choice_group){
-                expert, ends[expert] - left, left < MOE_GROUP_CHOICES ? left : MOE_GROUP_CHOICES};
+            groups[part.group_count++] =
+                (moe_choice_group){expert, ends[expert] - left, moe_least(left, MOE_GROUP_CHOICES)};
         part.groups = moe_trial_input(trial, groups, count * sizeof(*groups));
         trial->ops->sorted_experts(trial->device, sum, experts, &part, in);
         part.again = true;

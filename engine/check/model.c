@@ -5,6 +5,7 @@
 #include "engine/check/stand_in.h"
 #include "engine/check/trial.h"
 #include "engine/model/forward.h"
+#include "engine/base/numbers.h"
 
 #define VOCAB 203
 #define LAYERS 2
@@ -65,7 +66,7 @@ static int run_steps(moe_forward *forward, const int32_t *text, float *out, moe_
          {text + 35, 1, 2, pages[1], 2, .outputs = 1}},
         {{text + 36, 1, 32, pages[0], 1, .outputs = 1}},
     };
-    for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
+    for (int i = 0; i < MOE_COUNT(steps); i++) {
         const size_t count = (size_t)VOCAB * (steps[i][0].outputs + steps[i][1].outputs);
         const float *logits = moe_forward_step(forward, steps[i], steps[i][1].count ? 2 : 1, err);
         if (!logits)

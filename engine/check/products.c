@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/check/matrices.h"
+#include "engine/base/numbers.h"
 
 /* lookup */
 
@@ -91,8 +92,7 @@ static void run_project(moe_trial *trial, const void *argument)
             stacks[i] = moe_for_inexact_inputs(trial, stacks[i], trial->copies);
         products[i] = (moe_product){
             &matrices[i], moe_trial_output(trial, NULL, sizeof(float) * tokens * wanted->rows)};
-        if (moe_types[wanted->type].block_values > span)
-            span = moe_types[wanted->type].block_values;
+        span = moe_most(span, moe_types[wanted->type].block_values);
     }
     const float *in = moe_seeded_inputs(trial, tokens, shape->cols, shape->inputs, span, 0x1p18f);
 

@@ -4,6 +4,7 @@
 
 #include "engine/base/error.h"
 #include "engine/check/cases.h"
+#include "engine/base/numbers.h"
 
 /* Kernels change their method with the tokens in a step: one, a few, a tile's worth, or many. */
 #define FEW 3
@@ -46,7 +47,7 @@ static census take_census(const moe_weights *weights)
                                         &attention->out,   &deltanet->mixed,  &deltanet->gate,
                                         &deltanet->alpha,  &deltanet->beta,   &deltanet->out,
                                         &layer->router,    &layer->dense_gate};
-        for (size_t j = 0; j < sizeof(matrices) / sizeof(*matrices); j++)
+        for (int j = 0; j < MOE_COUNT(matrices); j++)
             found.projected |= matrices[j]->rows ? 1U << matrices[j]->type : 0;
         count_mlp(&found, false, &layer->dense);
         count_mlp(&found, true, layer->experts);
@@ -70,7 +71,7 @@ static unsigned types_of(const moe_tower *tower)
 
 static int least_cols(moe_type type)
 {
-    return moe_types[type].block_values > 32 ? moe_types[type].block_values : 32;
+    return moe_most(moe_types[type].block_values, 32);
 }
 
 static void check_mlps(const moe_checker *checker, const census *found, bool routed, int tokens,
@@ -79,8 +80,7 @@ static void check_mlps(const moe_checker *checker, const census *found, bool rou
     for (moe_type gate = 0; gate < MOE_WEIGHT_TYPES; gate++) {
         for (moe_type up = 0; up < MOE_WEIGHT_TYPES; up++) {
             moe_mlp_case shape = {tokens,
-                                  least_cols(gate) > least_cols(up) ? least_cols(gate)
-                                                                    : least_cols(up),
+                                  moe_most(least_cols(gate), least_cols(up)),
                                   .gate = gate,
                                   .up = up,
                                   .experts = routed ? EXPERTS : 0,
@@ -207,8 +207,8 @@ static int test_with(const moe_self_test_options *options, moe_variants variants
     const moe_limits limits = {.tokens = MANY,
                                .inputs = COLS,
                                .hidden = USED * COLS,
-                               .experts = shape->experts > EXPERTS ? shape->experts : EXPERTS,
-                               .used = shape->experts_used > USED ? shape->experts_used : USED,
+                               .experts = moe_most(shape->experts, EXPERTS),
+                               .used = moe_most(shape->experts_used, USED),
                                .head_size = shape->head_size,
                                .sifted = 1,
                                .width = COLS,

@@ -1,7 +1,6 @@
 /* The ragged cases. Widths in tokens lie on both sides of where kernels change their method. */
 #include "engine/check/cases.h"
-
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#include "engine/base/numbers.h"
 
 /* A whole number of the type's blocks, and no multiple of much else. */
 static int ragged(moe_type type, int about)
@@ -57,7 +56,7 @@ static void check_products(const moe_checker *checker, moe_type type)
         {.tokens = 17, 256, {{type, 133}}, .inputs = MOE_INPUTS_ROUNDED},
         {.tokens = 1, 1280, {{type, 70}}, .inputs = MOE_INPUTS_ROUNDED, true},
     };
-    for (size_t i = 0; i < COUNT(cases); i++)
+    for (int i = 0; i < MOE_COUNT(cases); i++)
         moe_check_project(checker, &cases[i]);
 }
 
@@ -82,7 +81,7 @@ static bool stands_for_others(moe_type type)
 static void check_mixed_products(const moe_checker *checker)
 {
     static const int widths[] = {1, 5, 37};
-    for (size_t i = 0; i < COUNT(widths); i++)
+    for (int i = 0; i < MOE_COUNT(widths); i++)
         moe_check_project(checker, &(moe_project_case){.tokens = widths[i],
                                                        512,
                                                        {{MOE_Q4_K, 33},
@@ -150,7 +149,7 @@ static void check_mlps(const moe_checker *checker, moe_type type)
         {.tokens = 18, width, hidden, type, type, type, 2, 1, .inputs = MOE_INPUTS_ROUNDED},
         {.tokens = 1, 256, 256, type, type, type, 5, 2, true, .manner = MOE_ROUTED_SHARED},
     };
-    for (size_t i = 0; i < COUNT(cases); i++)
+    for (int i = 0; i < MOE_COUNT(cases); i++)
         moe_check_mlp(checker, &cases[i]);
 }
 
@@ -255,9 +254,9 @@ static void check_attention(const moe_checker *checker, moe_type keys, moe_type 
         {.heads = 1, 1, 32, 32, false, false, true, keys, values, {{1, 4200}}},
         {.heads = 2, 1, 32, 32, false, false, true, keys, values, {{17, 16400}}},
     };
-    for (size_t i = 0; i < COUNT(cases); i++)
+    for (int i = 0; i < MOE_COUNT(cases); i++)
         moe_check_attention(checker, &cases[i]);
-    for (size_t i = 0; keys == values && i < COUNT(unusual); i++)
+    for (int i = 0; keys == values && i < MOE_COUNT(unusual); i++)
         moe_check_attention(checker, &unusual[i]);
 }
 
@@ -308,18 +307,18 @@ void moe_check_small(const moe_checker *checker)
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         (stands_for_others(type) ? check_products : check_coded)(checker, type);
     check_mixed_products(checker);
-    for (size_t i = 0; i < COUNT(rare_products); i++)
+    for (int i = 0; i < MOE_COUNT(rare_products); i++)
         moe_check_project(checker, &rare_products[i]);
     for (moe_type type = 0; type < MOE_WEIGHT_TYPES; type++)
         if (stands_for_others(type))
             check_mlps(checker, type);
-    for (size_t i = 0; i < COUNT(mixed_mlps); i++)
+    for (int i = 0; i < MOE_COUNT(mixed_mlps); i++)
         moe_check_mlp(checker, &mixed_mlps[i]);
     for (int both = 0; both < 4; both++)
         check_attention(checker, both / 2 ? MOE_Q8_0 : MOE_F16, both % 2 ? MOE_Q8_0 : MOE_F16);
-    for (size_t i = 0; i < COUNT(packed_attentions); i++)
+    for (int i = 0; i < MOE_COUNT(packed_attentions); i++)
         moe_check_attention(checker, &packed_attentions[i]);
-    for (size_t i = 0; i < COUNT(deltanets); i++)
+    for (int i = 0; i < MOE_COUNT(deltanets); i++)
         moe_check_deltanet(checker, &deltanets[i]);
     check_many_runs(checker);
     moe_check_tower_rows(checker, 9, 1301);

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/meter.h"
+#include "engine/base/numbers.h"
 
 #define WINDOW 32
 #define GUARD_BYTES ((size_t)MOE_GRAIN)
@@ -99,10 +100,10 @@ static uint8_t *allocate(moe_trial *trial, size_t size)
 static void fill(moe_trial *trial, uint8_t *to, int byte, size_t size)
 {
     uint8_t bytes[16384];
-    const size_t first = size < sizeof(bytes) ? size : sizeof(bytes);
+    const size_t first = moe_least_size(size, sizeof(bytes));
     trial->ops->write(trial->device, to, memset(bytes, byte, first), first);
     for (size_t done = first; done < size; done *= 2)
-        trial->ops->copy(trial->device, to + done, to, size - done < done ? size - done : done);
+        trial->ops->copy(trial->device, to + done, to, moe_least_size(size - done, done));
 }
 
 static void *set(moe_trial *trial, uint8_t *to, const void *host, size_t size)

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 static const moe_architecture architectures[] = {
     {{"qwen35moe", "qwen3_5_moe"}, 256, .experts = true, .head_norms = true, .hybrid = true},
     {{"qwen35", "qwen3_5"}, 256, .head_norms = true, .hybrid = true},
@@ -24,7 +26,7 @@ static bool goes_by(const moe_architecture *architecture, moe_format format, con
 const moe_architecture *moe_architecture_find(moe_format format, const char *name, moe_error *err)
 {
     char known[128] = "";
-    for (size_t i = 0; i < sizeof(architectures) / sizeof(*architectures); i++) {
+    for (int i = 0; i < MOE_COUNT(architectures); i++) {
         if (goes_by(&architectures[i], format, name))
             return &architectures[i];
         const size_t used = strlen(known);

@@ -90,10 +90,9 @@ static bool find_entry(const char *path, const char *ending, char found[NAME_MAX
         return false;
     for (const struct dirent *entry; (entry = readdir(dir));) {
         const char *name = entry->d_name;
-        const size_t size = strlen(name), tail = strlen(ending);
-        if (size >= tail && !strcmp(name + size - tail, ending) && !strstr(name, "mmproj") &&
-            strncmp(name, "mtp-", 4) != 0 && (!found[0] || strcmp(name, found) < 0))
-            memcpy(found, name, size + 1);
+        if (moe_ends_with(name, ending) && !strstr(name, "mmproj") &&
+            !moe_starts_with(name, "mtp-") && (!found[0] || strcmp(name, found) < 0))
+            memcpy(found, name, strlen(name) + 1);
     }
     closedir(dir);
     return found[0];
@@ -253,7 +252,7 @@ static int read_template(folder *in)
     if (has_file(in, name) && map_text(in, name, MAX_TEXT, &text))
         return -1;
     if (text.size) {
-        const size_t bom = text.size >= 3 && !memcmp(text.data, "\xef\xbb\xbf", 3) ? 3 : 0;
+        const size_t bom = moe_str_starts(text_of(text), "\xef\xbb\xbf") ? 3 : 0;
         moe_buf_truncate(&in->checkpoint->template, 0);
         moe_buf_add(&in->checkpoint->template, (const char *)text.data + bom, text.size - bom);
     }

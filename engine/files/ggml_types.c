@@ -4,6 +4,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 static const moe_ggml_type types[] = {
     [0] = {"F32", 1, 4},         [1] = {"F16", 1, 2},         [2] = {"Q4_0", 32, 18},
     [3] = {"Q4_1", 32, 20},      [6] = {"Q5_0", 32, 22},      [7] = {"Q5_1", 32, 24},
@@ -19,16 +21,14 @@ static const moe_ggml_type types[] = {
     [41] = {"Q1_0", 128, 18},
 };
 
-#define TYPE_COUNT (sizeof(types) / sizeof(*types))
-
 const moe_ggml_type *moe_ggml_type_find(uint32_t number)
 {
-    return number < TYPE_COUNT && types[number].name ? &types[number] : NULL;
+    return number < MOE_COUNT(types) && types[number].name ? &types[number] : NULL;
 }
 
 uint32_t moe_ggml_type_number(moe_type type)
 {
-    for (uint32_t number = 0; number < TYPE_COUNT; number++)
+    for (uint32_t number = 0; number < MOE_COUNT(types); number++)
         if (types[number].name && !strcmp(types[number].name, moe_types[type].name))
             return number;
     assert(0);

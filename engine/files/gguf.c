@@ -42,9 +42,7 @@ static int check_first_shard(const split *first, const char *path, moe_error *er
         return moe_fail(err, MOE_E_INVALID,
                         "shard %d of %d, not the first; name the file that ends in %s",
                         first->number, first->count, ending);
-    const size_t size = strlen(path);
-    if (first->count > 1 &&
-        (size < SHARD_ENDING_SIZE || strcmp(path + size - SHARD_ENDING_SIZE, ending) != 0))
+    if (first->count > 1 && !moe_ends_with(path, ending))
         return moe_fail(err, MOE_E_INVALID,
                         "the first of %d shards, whose name must end in %s to lead to the others",
                         first->count, ending);

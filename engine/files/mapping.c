@@ -31,8 +31,7 @@ static int map_descriptor(moe_mapping *mapping, moe_held_file *file, moe_error *
 
 static bool is_lfs_pointer(const moe_mapping *mapping)
 {
-    static const char opening[] = "version https://git-lfs.";
-    return mapping->size >= sizeof(opening) && !memcmp(mapping->data, opening, sizeof(opening) - 1);
+    return moe_str_starts((moe_str){mapping->data, mapping->size}, "version https://git-lfs.");
 }
 
 int moe_map_and_hold(moe_mapping *mapping, moe_held_file *file, const char *path, moe_error *err)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#include "engine/base/numbers.h"
 
 #define CHAT_PATTERN(letters, digits, not_punctuation)                        \
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" letters "+|" digits \
@@ -26,12 +26,12 @@ static const moe_splitter_rules splitters[] = {
 
 const moe_splitter_rules *moe_splitter_by_name(const char *name, moe_error *err)
 {
-    for (size_t i = 0; i < COUNT(splitters); i++) {
+    for (int i = 0; i < MOE_COUNT(splitters); i++) {
         if (!strcmp(splitters[i].name, name))
             return &splitters[i];
     }
     moe_buf known = {0};
-    for (size_t i = 0; i < COUNT(splitters); i++)
+    for (int i = 0; i < MOE_COUNT(splitters); i++)
         moe_buf_printf(&known, "%s%s", i ? ", " : "", splitters[i].name);
     moe_fail(err, MOE_E_INVALID, "unsupported pre-tokenizer \"%s\" (supported: %s)", name,
              known.failed ? "?" : known.data);
@@ -41,7 +41,7 @@ const moe_splitter_rules *moe_splitter_by_name(const char *name, moe_error *err)
 
 const moe_splitter_rules *moe_splitter_by_rules(const moe_splitter_rules *wanted)
 {
-    for (size_t i = 0; i < COUNT(splitters); i++) {
+    for (int i = 0; i < MOE_COUNT(splitters); i++) {
         const moe_splitter_rules *s = &splitters[i];
         const bool same_pattern = s->pattern && wanted->pattern
                                       ? !strcmp(s->pattern, wanted->pattern)
@@ -89,7 +89,7 @@ void moe_vocab_add_usual_stops(moe_vocab *vocab)
                                         "<|eom_id|>", "<|end_of_text|>", "<|end|>"};
     moe_vocab_add_stop(vocab, vocab->eos);
     for (int id = 0; id < vocab->count; id++) {
-        for (size_t i = 0; vocab->kinds[id] == MOE_TOKEN_CONTROL && i < COUNT(usual); i++) {
+        for (int i = 0; vocab->kinds[id] == MOE_TOKEN_CONTROL && i < MOE_COUNT(usual); i++) {
             if (moe_str_is(vocab->tokens[id], usual[i]))
                 moe_vocab_add_stop(vocab, id);
         }

@@ -165,9 +165,8 @@ static int read_normal_tokens(const reader *r)
 
 static bool is_wrapped(moe_str text, const char *open, const char *close)
 {
-    const size_t before = strlen(open), after = strlen(close);
-    return text.size >= before + after && !memcmp(text.data, open, before) &&
-           !memcmp(text.data + text.size - after, close, after);
+    return text.size >= strlen(open) + strlen(close) && moe_str_starts(text, open) &&
+           moe_str_ends(text, close);
 }
 
 /* Makers often forget to mark these. */

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "engine/files/mapping.h"
+#include "engine/base/numbers.h"
 
 void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size)
 {
@@ -73,7 +74,7 @@ bool moe_is_input_scale(const char *name)
         ".v_scale",
     };
     const char *end = strrchr(name, '.');
-    for (size_t i = 0; end && i < sizeof(ends) / sizeof(*ends); i++)
+    for (int i = 0; end && i < MOE_COUNT(ends); i++)
         if (!strcmp(end, ends[i]))
             return true;
     return false;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/model/pass.h"
+#include "engine/base/numbers.h"
 
 enum {
     TIME,
@@ -34,8 +35,7 @@ void moe_write_turns(const moe_forward *forward, const moe_chunk *chunk, float *
             image = &chunk->images[passed];
             if (at < moe_span_end(image))
                 break;
-            saved +=
-                image->rows * image->cols - (image->rows > image->cols ? image->rows : image->cols);
+            saved += image->rows * image->cols - moe_most(image->rows, image->cols);
         }
         int position[AXES] = {at - saved, at - saved, at - saved};
         if (image && at >= image->at && at < moe_span_end(image)) {
@@ -53,8 +53,8 @@ static void write_images(moe_device *device, float *out, const moe_chunk *chunk,
     const int end = chunk->past + chunk->count;
     for (int i = 0; i < chunk->image_count; i++) {
         const moe_image_span *image = &chunk->images[i];
-        const int from = image->at > chunk->past ? image->at : chunk->past;
-        const int to = moe_span_end(image) < end ? moe_span_end(image) : end;
+        const int from = moe_most(image->at, chunk->past);
+        const int to = moe_least(moe_span_end(image), end);
         if (from < to)
             device->ops->write(device, out + (from - chunk->past) * width,
                                image->embeddings + (from - image->at) * width,

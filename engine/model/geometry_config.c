@@ -31,7 +31,7 @@ static void check_quantization(moe_keys *keys)
     const json_t *settings = moe_key(keys, name);
     const char *method = json_string_value(json_object_get(settings, "quant_method"));
     if (method && strcmp(method, "fp8") != 0 && strcmp(method, "compressed-tensors") != 0 &&
-        strncmp(method, "modelopt", strlen("modelopt")) != 0)
+        !moe_starts_with(method, "modelopt"))
         moe_key_fail(keys, name,
                      "has the method \"%.64s\", but only NVFP4 and FP8 are supported (modelopt, "
                      "compressed-tensors, fp8); use a GGUF file",

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 static int dimension(moe_keys *keys, const char *name, int max)
 {
     return moe_key_int(keys, name, MOE_REQUIRED, 1, max);
@@ -23,7 +25,7 @@ static void refuse_unsupported(const moe_geometry *geometry, moe_keys *keys)
         {"expert_weights_scale", 1},     {"expert_gating_func", 1},
         {"expert_group_count", 1},       {"rope.scaling.yarn_log_multiplier", 0},
     };
-    for (size_t i = 0; i < sizeof(features) / sizeof(*features); i++) {
+    for (int i = 0; i < MOE_COUNT(features); i++) {
         const double value = moe_key_real(keys, features[i].name, 0, -1e30, 1e30);
         if (value != 0 && value != features[i].neutral)
             moe_key_fail(keys, features[i].name, "is %g, which is not supported", value);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/model/offload/offload.h"
+#include "engine/base/numbers.h"
 
 #define SHORTEST_CONTEXT 1024 /* that a replayed step is launched for */
 
@@ -165,7 +166,7 @@ static int claim_memory(moe_forward *f, const moe_chunk *chunks, int count, bool
     int last = 0;
     for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++)
         for (int i = chunk->past / MOE_PAGE_TOKENS; i < page_count(chunk); i++)
-            last = chunk->pages[i] > last ? chunk->pages[i] : last;
+            last = moe_most(last, chunk->pages[i]);
     moe_claim_page(f, last);
     MOE_EACH_OFFLOAD (stage, f)
         if (moe_begin_offload(stage->offload, f->counts.tokens, drafting))
@@ -219,10 +220,8 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bo
             write_followed(forward, &at, chunk, before.tokens, drafting);
         send_pages(forward, chunk);
         add_chunk(&before, chunk);
-        if (chunk->count > step.longest_run)
-            step.longest_run = chunk->count;
-        if (chunk->past + chunk->count > step.longest_context)
-            step.longest_context = chunk->past + chunk->count;
+        step.longest_run = moe_most(step.longest_run, chunk->count);
+        step.longest_context = moe_most(step.longest_context, chunk->past + chunk->count);
     }
     send_packed(forward, &at, step);
     return 0;

@@ -1,6 +1,7 @@
 /* The memory of a forward pass other than its weights. The same code counts it and reserves it. */
 #include "engine/model/offload/offload.h"
 #include "engine/model/sieve.h"
+#include "engine/base/numbers.h"
 
 /* What one device is given to do. */
 typedef struct duties {
@@ -9,11 +10,6 @@ typedef struct duties {
     bool others_attention, others_experts; /* of layers whose dense part is elsewhere */
     int hidden;                            /* as in moe_limits */
 } duties;
-
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
 
 static duties duties_of(const moe_weights *weights, const moe_placement *placement, int home)
 {
@@ -24,7 +20,7 @@ static duties duties_of(const moe_weights *weights, const moe_placement *placeme
         const bool own = homes.dense == home;
         if (own) {
             given.layers = true;
-            given.hidden = (int)larger(given.hidden, layer->dense.down.cols);
+            given.hidden = moe_most(given.hidden, layer->dense.down.cols);
         }
         if (homes.memory == home) {
             given.attention |= layer->mixer == MOE_MIXER_ATTENTION;
@@ -36,7 +32,7 @@ static duties duties_of(const moe_weights *weights, const moe_placement *placeme
             const int routed = weights->shape.experts_used * layer->experts->down.cols;
             given.experts = true;
             given.others_experts |= !own;
-            given.hidden = (int)larger(given.hidden, routed);
+            given.hidden = moe_most(given.hidden, routed);
         }
     }
     return given;
@@ -44,8 +40,8 @@ static duties duties_of(const moe_weights *weights, const moe_placement *placeme
 
 static size_t mixer_result_width(const moe_shape *shape)
 {
-    return larger((size_t)shape->heads * shape->head_size,
-                  (size_t)shape->value_heads * shape->state_size);
+    return moe_most_size((size_t)shape->heads * shape->head_size,
+                         (size_t)shape->value_heads * shape->state_size);
 }
 
 moe_limits moe_limits_of(const moe_weights *weights, const moe_capacity *capacity, int home)
@@ -54,7 +50,7 @@ moe_limits moe_limits_of(const moe_weights *weights, const moe_capacity *capacit
     const duties given = duties_of(weights, &capacity->placement, home);
     moe_limits limits = {
         .tokens = capacity->tokens,
-        .inputs = (int)larger(shape->width, given.layers ? mixer_result_width(shape) : 0),
+        .inputs = (int)moe_most_size(shape->width, given.layers ? mixer_result_width(shape) : 0),
         .hidden = given.hidden,
         .width = shape->width,
         .runs = capacity->runs,
@@ -119,7 +115,7 @@ static size_t projected_bytes(const moe_shape *shape, int tokens, bool attention
                                                     shape->state_size)) +
         moe_rows_span(tokens, (size_t)shape->value_heads * shape->state_size) +
         2 * moe_rows_span(tokens, shape->value_heads);
-    return attention_only ? attention : larger(attention, deltanet);
+    return attention_only ? attention : moe_most_size(attention, deltanet);
 }
 
 static void reserve_activations(moe_stage *stage, const moe_shape *shape, int tokens,

@@ -1,5 +1,6 @@
 /* What comes back from a step: shortlists made where the logits are, or whole rows. */
 #include "engine/model/pass.h"
+#include "engine/base/numbers.h"
 
 #define FEWEST_EDITS 256
 
@@ -42,7 +43,7 @@ static size_t steady_edits(const moe_forward *f)
     int rounded = count ? FEWEST_EDITS : 0;
     while (rounded < count)
         rounded *= 2;
-    return rounded < room ? rounded : room;
+    return moe_least(rounded, room);
 }
 
 static void make_shortlists(const moe_forward *f, const moe_stage *head)

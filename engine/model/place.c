@@ -3,6 +3,7 @@
 
 #include "engine/model/pass.h"
 #include "engine/model/sieve.h"
+#include "engine/base/numbers.h"
 
 typedef enum {
     SMALL, /* not in a mapped file */
@@ -42,7 +43,7 @@ static void visit_layer(visitor *v, moe_homes homes, moe_layer *layer, const moe
         &deltanet->out,     &layer->dense.gate, &layer->dense.up,  &layer->dense.down,
         &layer->dense_gate, &layer->router,
     };
-    for (size_t i = 0; i < sizeof(matrices) / sizeof(matrices[0]); i++)
+    for (int i = 0; i < MOE_COUNT(matrices); i++)
         visit_matrix(v, homes.dense, DENSE, matrices[i]);
 
     visit_floats(v, homes.dense, &layer->mixer_gain, shape->width);

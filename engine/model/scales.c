@@ -131,12 +131,10 @@ static void bind_fp8(moe_binder *binder, moe_bound_stack *stack, int count, cons
 
 void moe_bind_scales(moe_binder *binder, moe_bound_stack *stack, int count, const char *name)
 {
-    const size_t size = strlen(name), tail = strlen(WEIGHT);
     if (stack->first.type == MOE_E2M1)
         bind_fp4(binder, stack, count, name);
     else if (stack->first.type == MOE_E4M3)
         bind_fp8(binder, stack, count, name);
-    else if (binder->naming.format == MOE_FORMAT_GGUF && size > tail &&
-             !strcmp(name + size - tail, WEIGHT))
-        bind_globals(binder, stack, count, beside(binder, name, tail, "scale"), false);
+    else if (binder->naming.format == MOE_FORMAT_GGUF && moe_ends_with(name, WEIGHT))
+        bind_globals(binder, stack, count, beside(binder, name, strlen(WEIGHT), "scale"), false);
 }

@@ -8,6 +8,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
+
 #define SAMPLE 2048
 #define POWER_ROUNDS 8
 #define LEAST_SPREAD 0.125F /* of the mean one, for a column that the sample has missed */
@@ -164,7 +166,7 @@ bool moe_sieve_fill(void *block, const moe_matrix *matrix)
         return false;
     const maker m = {.matrix = matrix,
                      .cols = cols,
-                     .samples = matrix->rows < SAMPLE ? matrix->rows : SAMPLE,
+                     .samples = moe_least(matrix->rows, SAMPLE),
                      .mean = floats,
                      .axis = floats + cols,
                      .inverse_spread = floats + 2 * cols,

@@ -7,6 +7,7 @@
 
 #include "engine/model/binder.h"
 #include "engine/model/geometry.h"
+#include "engine/base/numbers.h"
 
 typedef struct owner {
     moe_weights weights;
@@ -210,17 +211,6 @@ static const float *bind_frequencies(moe_binder *binder, const moe_geometry *geo
     return frequencies;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return !strncmp(text, start, strlen(start));
-}
-
-static bool ends_with(const char *text, const char *end)
-{
-    const size_t size = strlen(text), tail = strlen(end);
-    return size >= tail && !strcmp(text + size - tail, end);
-}
-
 /* MTP blocks, vision towers, a table that old versions of transformers saved, and some scales. */
 static bool is_spare(const char *name, const moe_geometry *geometry)
 {
@@ -228,12 +218,12 @@ static bool is_spare(const char *name, const moe_geometry *geometry)
         "mtp.",    "model.mtp.", "model.visual.", "model.language_model.visual.",
         "visual.", "v.",         "mm.",
     };
-    if (ends_with(name, ".rotary_emb.inv_freq") || moe_is_input_scale(name))
+    if (moe_ends_with(name, ".rotary_emb.inv_freq") || moe_is_input_scale(name))
         return true;
-    for (size_t i = 0; i < sizeof(starts) / sizeof(*starts); i++)
-        if (starts_with(name, starts[i]))
+    for (int i = 0; i < MOE_COUNT(starts); i++)
+        if (moe_starts_with(name, starts[i]))
             return true;
-    if (starts_with(name, "blk.")) {
+    if (moe_starts_with(name, "blk.")) {
         const long block = strtol(name + strlen("blk."), NULL, 10);
         return block >= geometry->shape.layers &&
                block < geometry->shape.layers + geometry->extra_blocks;
@@ -305,7 +295,7 @@ static void refuse_foreign(moe_binder *binder, const moe_shape *own, const moe_s
     if (strcmp(own->architecture, trunk->architecture) != 0)
         moe_bind_fail(binder, NULL, "its MTP block is for a %s model, not for a %s one",
                       own->architecture, trunk->architecture);
-    for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++)
+    for (int i = 0; i < MOE_COUNT(sizes); i++)
         if (sizes[i].own != sizes[i].trunk)
             moe_bind_fail(binder, NULL, "its MTP block is another model's: its %s is %d, not %d",
                           sizes[i].name, sizes[i].own, sizes[i].trunk);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/model/offload/offload.h"
+#include "engine/base/numbers.h"
 
 /* Staged between two looks at the GPU. This is all that a swap can delay a layer by. */
 #define PIECE_BYTES ((size_t)128 << 10)
@@ -143,8 +144,7 @@ int moe_begin_offload(moe_offload *o, int tokens, bool drafting)
         return 0;
     if (land_arrivals(o))
         return -1;
-    const int narrow = o->limits.tokens < MOE_NARROW_TOKENS ? o->limits.tokens : MOE_NARROW_TOKENS;
-    set_use(o, tokens > narrow ? tokens : narrow, o->pages);
+    set_use(o, moe_most(tokens, moe_least(o->limits.tokens, MOE_NARROW_TOKENS)), o->pages);
     if (!o->streaming && !drafting)
         send_for_experts(o);
     if (o->streaming) {
@@ -178,7 +178,7 @@ static void stage_piece(const moe_offload *o, moe_incoming *arrival)
     const int count = moe_expert_pieces(expert, buffer, pieces);
     const size_t left = bytes_of(o, arrival) - arrival->staged;
     uint8_t *start = buffer + arrival->staged;
-    arrival->staged += left < PIECE_BYTES ? left : PIECE_BYTES;
+    arrival->staged += moe_least_size(left, PIECE_BYTES);
     for (const moe_piece *piece = pieces; piece < pieces + count; piece++) {
         uint8_t *from = start > piece->to ? start : piece->to, *end = buffer + arrival->staged;
         end = end < piece->to + piece->size ? end : piece->to + piece->size;

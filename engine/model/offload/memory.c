@@ -1,5 +1,6 @@
 /* How experts lie in slots and loads, and the memory for them. */
 #include "engine/model/offload/offload.h"
+#include "engine/base/numbers.h"
 
 /* From so many choices of the average expert, a step is long enough for a deeper ring. */
 #define DEEP_CHOICES 96
@@ -45,8 +46,7 @@ int moe_expert_pieces(const moe_mlp *expert, uint8_t *memory, moe_piece *pieces)
 
 int moe_load_size(int experts)
 {
-    const int sixteenth = (experts + 15) / 16;
-    return sixteenth < MOE_MOST_LOADED ? sixteenth : MOE_MOST_LOADED;
+    return moe_least((experts + 15) / 16, MOE_MOST_LOADED);
 }
 
 /* The deeper part is worth having only if the cache can use it at other times. */
@@ -90,7 +90,7 @@ static void reserve_streams(moe_offload *o, const sources *from)
     moe_sorting_room *room = &o->sorting;
     int **const arrays[] = {&room->counts, &room->order, &room->ordered, &room->starts,
                             &room->group_starts};
-    for (size_t i = 0; i < sizeof(arrays) / sizeof(*arrays); i++)
+    for (int i = 0; i < MOE_COUNT(arrays); i++)
         *arrays[i] = moe_reserve(from->ram, experts + 1, sizeof(int));
     const size_t bytes = moe_lay_out_sorting(NULL, &o->limits, o->limits.tokens, NULL);
     room->pinned = moe_reserve_pinned(from->pinned, bytes);
@@ -118,8 +118,7 @@ void moe_reserve_offload(moe_forward *forward, const moe_weights *weights, int h
     for (int i = 0; i < moe_layer_count(weights); i++) {
         if (!moe_is_guest(weights, placement, i, home))
             continue;
-        const size_t bytes = moe_expert_bytes(weights->layers[i].experts);
-        o.largest = bytes > o.largest ? bytes : o.largest;
+        o.largest = moe_most_size(o.largest, moe_expert_bytes(weights->layers[i].experts));
         guests++;
     }
     if (!guests)

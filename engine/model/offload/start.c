@@ -4,6 +4,7 @@
 
 #include "engine/model/offload/offload.h"
 #include "kernels/cpu/meter.h"
+#include "engine/base/numbers.h"
 
 /* An idle card has slowed its clocks and its link, and takes a while to speed them up. */
 #define TIMED_SECONDS 0.4
@@ -113,7 +114,7 @@ int moe_forward_measure_rates(moe_forward *forward, moe_error *err)
         if (!stage->offload->staged || widest <= MOE_NARROW_TOKENS)
             continue;
         timing t = {stage->offload, forward->stages, stage,
-                    .tokens = widest < TIMED_TOKENS ? widest : TIMED_TOKENS};
+                    .tokens = moe_least(widest, TIMED_TOKENS)};
         const double end = moe_meter_clock() + TIMED_SECONDS;
         for (int round = 0; round < FEWEST_ROUNDS || moe_meter_clock() < end; round++) {
             time_cpu(&t, round);

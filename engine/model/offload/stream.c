@@ -6,14 +6,10 @@
 #include <string.h>
 
 #include "engine/model/offload/offload.h"
+#include "engine/base/numbers.h"
 
 /* An expert is sent early only if it is expected to have this many choices. */
 #define LIKELY_CHOICES 4
-
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
 
 typedef struct stream {
     moe_offload *o;
@@ -116,7 +112,7 @@ int moe_stream_early(moe_offload *o, moe_wide_layer *layer)
             insert(&s, 0, expert, count);
     }
     const moe_layer_work work = work_from(&s, 0);
-    const int wanted = least(moe_split(&o->rates, &work).sent, s.ring * o->load);
+    const int wanted = moe_least(moe_split(&o->rates, &work).sent, s.ring * o->load);
     memcpy(layer->early_experts, o->sorting.order, wanted * sizeof(int));
     layer->first_load = o->loads;
 
@@ -126,7 +122,7 @@ int moe_stream_early(moe_offload *o, moe_wide_layer *layer)
             return routed;
         if (buffer_is_free(&s, true) < 0)
             return -1;
-        const int count = least(o->load, wanted - layer->early);
+        const int count = moe_least(o->load, wanted - layer->early);
         send_load(&s, layer->early_experts + layer->early, count);
         layer->early += count;
     }
@@ -183,8 +179,8 @@ static void sort_choices(stream *s)
     for (int place = 0; place < s->end; place++) {
         const int first = room->starts[place], end = first + room->ordered[place];
         for (int at = first; at < end; at += MOE_GROUP_CHOICES)
-            groups[group++] =
-                (moe_choice_group){name_in_table(s, place), at, least(end - at, MOE_GROUP_CHOICES)};
+            groups[group++] = (moe_choice_group){name_in_table(s, place), at,
+                                                 moe_least(end - at, MOE_GROUP_CHOICES)};
         cursors[room->order[place]] = first;
         room->starts[place + 1] = end;
         room->group_starts[place + 1] = group;
@@ -278,9 +274,9 @@ static int feed_gpu(stream *s)
     }
     unsigned load = s->layer->first_load;
     for (int first = s->cached; first < s->early; first += o->load)
-        compute_load(s, load++, first, least(first + o->load, s->early));
+        compute_load(s, load++, first, moe_least(first + o->load, s->early));
     for (int first = s->early; first < s->sent; first += o->load) {
-        const int end = least(first + o->load, s->sent);
+        const int end = moe_least(first + o->load, s->sent);
         if (work_until_a_buffer_is_free(s))
             return -1;
         send_load(s, o->sorting.order + first, end - first);

@@ -2,33 +2,28 @@
 #include <stdlib.h>
 
 #include "engine/model/vision/state.h"
+#include "engine/base/numbers.h"
 
 /* Short enough that replies which take turns with it keep flowing. */
 #define CPU_SLICE 192
 #define GPU_SLICE 2048
 
-static int larger(int a, int b)
-{
-    return a > b ? a : b;
-}
-
 static int slice_of(const moe_sight_options *options)
 {
-    const int most = options->on_gpu ? GPU_SLICE : CPU_SLICE;
-    return options->tokens * MOE_TOKEN_PATCHES < most ? options->tokens * MOE_TOKEN_PATCHES : most;
+    return moe_least(options->tokens * MOE_TOKEN_PATCHES, options->on_gpu ? GPU_SLICE : CPU_SLICE);
 }
 
 /* Of any row that `wide` holds. */
 static int widest(const moe_tower *tower)
 {
-    return larger(larger(3 * tower->width, tower->hidden),
-                  larger(tower->embedding.matrix.cols, tower->merge_down.matrix.rows));
+    return moe_most(moe_most(3 * tower->width, tower->hidden),
+                    moe_most(tower->embedding.matrix.cols, tower->merge_down.matrix.rows));
 }
 
 static moe_limits limits_of(const moe_tower *tower, const moe_sight_options *options)
 {
     return (moe_limits){.tokens = slice_of(options),
-                        .inputs = larger(widest(tower), tower->merge_up.matrix.cols)};
+                        .inputs = moe_most(widest(tower), tower->merge_up.matrix.cols)};
 }
 
 static const void *place(moe_reserver *to, const void *data, size_t size)
@@ -91,7 +86,7 @@ static void reserve_work(moe_reserver *from, moe_sight *s, const moe_sight_optio
 
 static size_t prepared_bytes(const moe_tower *tower, const moe_sight_options *options)
 {
-    return sizeof(float) * slice_of(options) * larger(tower->width, tower->embedding.matrix.cols);
+    return sizeof(float) * slice_of(options) * moe_most(tower->width, tower->embedding.matrix.cols);
 }
 
 moe_sight_bytes moe_sight_footprint(const moe_tower *tower, const moe_sight_options *options)

@@ -6,6 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/model/vision/state.h"
+#include "engine/base/numbers.h"
 
 #define ROPE_BASE 10000.0F
 
@@ -174,7 +175,7 @@ static int each_slice(pass p, int (*work)(const pass *, const moe_tower_block *)
                       const moe_tower_block *block)
 {
     for (const int all = p.s->patches.count; p.first < all; p.first += p.count) {
-        p.count = all - p.first < p.s->slice ? all - p.first : p.s->slice;
+        p.count = moe_least(all - p.first, p.s->slice);
         if (work(&p, block))
             return -1;
     }

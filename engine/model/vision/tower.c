@@ -4,9 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/model/binder.h"
+#include "engine/base/numbers.h"
 
 #define TIME_SLICES 2
 #define MOST_SIDE 256
@@ -65,7 +65,7 @@ static const moe_tensor *find_positions(tower_binder *b)
     static const char *const prefixes[] = {"model.visual.", "visual.",
                                            "model.language_model.visual."};
     const moe_tensor *found = NULL;
-    for (size_t i = 0; !found && i < sizeof(prefixes) / sizeof(*prefixes); i++) {
+    for (int i = 0; !found && i < MOE_COUNT(prefixes); i++) {
         b->prefix = prefixes[i];
         found = moe_checkpoint_find(b->base.checkpoint, name_of(b, POSITIONS, "weight").text);
     }
@@ -109,7 +109,7 @@ static void refuse_unbound(tower_binder *b)
     const moe_tensor *tensors = moe_checkpoint_tensors(b->base.checkpoint, &count);
     for (size_t i = 0; i < count; i++)
         if (!b->base.bound[i] && !moe_is_input_scale(tensors[i].name) &&
-            (!in_folder(b) || !strncmp(tensors[i].name, b->prefix, strlen(b->prefix))))
+            (!in_folder(b) || moe_starts_with(tensors[i].name, b->prefix)))
             moe_bind_fail(&b->base, &tensors[i], "is not supported: the tower has no use for it");
 }
 
