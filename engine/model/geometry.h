@@ -3,6 +3,7 @@
 #define MOE_MODEL_GEOMETRY_H
 
 #include "engine/model/weights.h"
+#include "engine/model/rope.h"
 
 /* Far above any real model, and low enough that a count of one token's values fits an int. */
 #define MOE_MAX_LAYERS 256
@@ -12,24 +13,6 @@
 #define MOE_MAX_TRAINED_CONTEXT (1 << 24)
 
 #define MOE_MIN_EPS 1e-30 /* With 0, the norm of a row of zeros would be NaN. */
-
-typedef enum {
-    MOE_ROPE_PLAIN,
-    MOE_ROPE_LINEAR,
-    MOE_ROPE_LLAMA3,
-    MOE_ROPE_YARN,
-} moe_rope_scaling;
-
-typedef struct moe_rope {
-    double base;
-    moe_rope_scaling scaling;
-    double factor;
-    double original_context;
-    double low_factor, high_factor; /* of llama3; for YaRN, its beta_slow and beta_fast */
-    bool ragged_ramp;               /* YaRN's need not start and end at whole pairs */
-    double turn_scale;
-    int sections[4]; /* of M-RoPE, which only images need */
-} moe_rope;
 
 typedef struct moe_geometry {
     const moe_architecture *architecture;
@@ -44,12 +27,6 @@ typedef struct moe_geometry {
 
 /* Errors name the file and the key. */
 int moe_geometry_read(moe_geometry *geometry, const moe_checkpoint *checkpoint, moe_error *err);
-
-/* Writes shape.rotary / 2 frequencies, rounding at each step as transformers does. */
-void moe_rope_frequencies(float *out, const moe_rope *rope, int rotary);
-
-/* YaRN's usual factor on cosines and sines is this with a `weight` of 1. */
-double moe_yarn_scale(double factor, double weight);
 
 /* For the readers of each format's keys. */
 
