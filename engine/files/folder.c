@@ -62,13 +62,9 @@ static json_t *read_object(folder *in, const char *name)
         moe_fail(in->err, MOE_E_INVALID, "the file is empty");
         return NULL;
     }
-    json_t *value = moe_json_parse(text.data, text.size, in->err);
+    json_t *object = moe_parse_keys(text_of(text), in->err);
     moe_unmap_file(&text);
-    if (!value || json_is_object(value))
-        return value;
-    json_decref(value);
-    moe_fail(in->err, MOE_E_INVALID, "not a JSON object");
-    return NULL;
+    return object;
 }
 
 static json_t *read_optional_object(folder *in, const char *name)

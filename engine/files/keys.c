@@ -7,6 +7,16 @@ enum {
     NAME_SIZE = 128,
 };
 
+json_t *moe_parse_keys(moe_str text, moe_error *err)
+{
+    json_t *root = moe_json_parse(text.data, text.size, err);
+    if (!root || json_is_object(root))
+        return root;
+    json_decref(root);
+    moe_fail(err, MOE_E_INVALID, "not a JSON object");
+    return NULL;
+}
+
 static const char *full_name(char out[NAME_SIZE], const moe_keys *keys, const char *name)
 {
     if (!keys->prefix)

@@ -7,6 +7,9 @@
 
 #include "engine/base/json.h"
 
+/* moe_json_parse(), but any value other than an object fails. */
+json_t *moe_parse_keys(moe_str text, moe_error *err);
+
 typedef struct moe_keys {
     const json_t *object; /* may be NULL */
     const char *prefix;   /* goes before every name, with a dot; or NULL */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/json.h"
+#include "engine/files/keys.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
 #define CONFIG_FILE "tokenizer_config.json"
@@ -334,26 +334,16 @@ static int own_strings(const reader *r)
     return 0;
 }
 
-static json_t *parse_object(moe_str text, moe_error *err)
-{
-    json_t *root = moe_json_parse(text.data, text.size, err);
-    if (!root || json_is_object(root))
-        return root;
-    json_decref(root);
-    moe_fail(err, MOE_E_INVALID, "not a JSON object");
-    return NULL;
-}
-
 static int read_files(reader *r, moe_str tokenizer, moe_str config, int rows)
 {
-    r->root = parse_object(tokenizer, r->err);
+    r->root = moe_parse_keys(tokenizer, r->err);
     r->model = json_object_get(r->root, "model");
     if (!r->root || check_model(r) || read_splitter(r) || read_normal_tokens(r) ||
         read_added_tokens(r) || read_post_processor(r))
         return moe_fail_within(r->err, TOKENIZER_FILE);
 
     if (config.size) {
-        r->config = parse_object(config, r->err);
+        r->config = moe_parse_keys(config, r->err);
         if (!r->config || read_config(r))
             return moe_fail_within(r->err, CONFIG_FILE);
     }
