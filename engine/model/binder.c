@@ -10,14 +10,44 @@
 #include "engine/files/mapping.h"
 #include "engine/base/numbers.h"
 
+moe_binder moe_binder_of(const moe_checkpoint *checkpoint)
+{
+    return (moe_binder){.checkpoint = checkpoint,
+                        .naming = {.architecture = moe_checkpoint_architecture(checkpoint),
+                                   .format = moe_checkpoint_format(checkpoint),
+                                   .prefix = ""}};
+}
+
+void moe_bind_fail_memory(moe_binder *binder)
+{
+    moe_fail_memory(binder->err);
+    binder->failed = true;
+}
+
+void moe_bind_begin(moe_binder *binder, moe_buf *blocks, moe_error *err)
+{
+    size_t count;
+    moe_checkpoint_tensors(binder->checkpoint, &count);
+    binder->bound = calloc(count + 1, sizeof(bool));
+    binder->blocks = blocks;
+    binder->err = err;
+    if (!binder->bound)
+        moe_bind_fail_memory(binder);
+}
+
+int moe_bind_end(moe_binder *binder)
+{
+    free(binder->bound);
+    return binder->failed ? -1 : 0;
+}
+
 void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size)
 {
     if (binder->failed)
         return NULL;
     void *block = moe_buf_reserve(binder->blocks, sizeof(void *)) ? calloc(count, size) : NULL;
     if (!block) {
-        moe_fail_memory(binder->err);
-        binder->failed = true;
+        moe_bind_fail_memory(binder);
         return NULL;
     }
     moe_buf_add(binder->blocks, (const void *)&block, sizeof(block));
@@ -55,7 +85,7 @@ void moe_bind_fail(moe_binder *binder, const moe_tensor *tensor, const char *for
 static const moe_tensor *find_named(const moe_binder *binder, const char *name)
 {
     const moe_tensor *tensor = moe_checkpoint_find(binder->checkpoint, name);
-    if (tensor || binder->naming.format == MOE_FORMAT_GGUF)
+    if (tensor || !moe_in_folder(binder))
         return tensor;
     char packed[sizeof(moe_name) + 8]; /* as compressed-tensors calls it */
     snprintf(packed, sizeof(packed), "%s_packed", name);
@@ -67,17 +97,26 @@ const moe_tensor *moe_bind_find(const moe_binder *binder, moe_role role)
     return find_named(binder, moe_name_of(&binder->naming, role).text);
 }
 
-bool moe_is_input_scale(const char *name)
+static bool is_input_scale(const char *name)
 {
     static const char *const ends[] = {
         ".input_scale", ".input_global_scale", ".activation_scale", ".q_scale", ".k_scale",
         ".v_scale",
     };
-    const char *end = strrchr(name, '.');
-    for (int i = 0; end && i < MOE_COUNT(ends); i++)
-        if (!strcmp(end, ends[i]))
+    for (int i = 0; i < MOE_COUNT(ends); i++)
+        if (moe_ends_with(name, ends[i]))
             return true;
     return false;
+}
+
+const moe_tensor *moe_next_unbound(const moe_binder *binder, const moe_tensor *after)
+{
+    size_t count;
+    const moe_tensor *tensors = moe_checkpoint_tensors(binder->checkpoint, &count);
+    for (size_t i = after ? after - tensors + 1 : 0; i < count && !binder->failed; i++)
+        if (!binder->bound[i] && !is_input_scale(tensors[i].name))
+            return &tensors[i];
+    return NULL;
 }
 
 /* Dimensions of 1 do not affect the layout, and writers keep or drop them freely. */
@@ -138,9 +177,9 @@ bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int 
 static void fail_type(moe_binder *binder, const moe_tensor *tensor)
 {
     char known[256] = "F32, F16, BF16";
-    if (binder->naming.format == MOE_FORMAT_FOLDER)
+    if (moe_in_folder(binder))
         snprintf(known, sizeof(known), "F32, F16, BF16, F8_E4M3, U8 as NVFP4");
-    for (int type = MOE_Q8_0; binder->naming.format == MOE_FORMAT_GGUF && type < MOE_E2M1; type++) {
+    for (int type = MOE_Q8_0; !moe_in_folder(binder) && type < MOE_E2M1; type++) {
         const size_t used = strlen(known);
         snprintf(known + used, sizeof(known) - used, ", %s", moe_types[type].name);
     }

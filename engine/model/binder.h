@@ -18,6 +18,19 @@ typedef struct moe_binder {
     bool failed;
 } moe_binder;
 
+/* It can find tensors at once, and bind them between the next two. */
+moe_binder moe_binder_of(const moe_checkpoint *checkpoint);
+void moe_bind_begin(moe_binder *binder, moe_buf *blocks, moe_error *err);
+/* Returns -1 if anything has failed. */
+int moe_bind_end(moe_binder *binder);
+
+static inline bool moe_in_folder(const moe_binder *binder)
+{
+    return binder->naming.format == MOE_FORMAT_FOLDER;
+}
+
+void moe_bind_fail_memory(moe_binder *binder);
+
 /* Zeroed memory that is recorded in `blocks`. */
 void *moe_bind_allocate(moe_binder *binder, size_t count, size_t size);
 
@@ -48,8 +61,11 @@ float *moe_bind_floats(moe_binder *binder, moe_role role, int rows, int cols);
 moe_bound_stack moe_bind_named(moe_binder *binder, const char *name, int count, int rows, int cols);
 float *moe_bind_named_floats(moe_binder *binder, const char *name, int rows, int cols);
 
-/* Whether it scales activations or the KV cache, which here have scales of their own. */
-bool moe_is_input_scale(const char *name);
+/*
+ * The next tensor that nothing has bound, after that one or from the start; NULL at the end or once
+ * the binder has failed. It passes over scales of activations and of KV, which here have their own.
+ */
+const moe_tensor *moe_next_unbound(const moe_binder *binder, const moe_tensor *after);
 
 /* For scales.c. Fails unless the tensor has the shape, whose contiguous dimension comes first. */
 bool moe_bind_shape(moe_binder *binder, const moe_tensor *tensor, int cols, int rows, int count);

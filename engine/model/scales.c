@@ -135,6 +135,6 @@ void moe_bind_scales(moe_binder *binder, moe_bound_stack *stack, int count, cons
         bind_fp4(binder, stack, count, name);
     else if (stack->first.type == MOE_E4M3)
         bind_fp8(binder, stack, count, name);
-    else if (binder->naming.format == MOE_FORMAT_GGUF && moe_ends_with(name, WEIGHT))
+    else if (!moe_in_folder(binder) && moe_ends_with(name, WEIGHT))
         bind_globals(binder, stack, count, beside(binder, name, strlen(WEIGHT), "scale"), false);
 }

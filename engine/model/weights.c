@@ -14,15 +14,10 @@ typedef struct owner {
     moe_buf blocks;
 } owner;
 
-static bool in_folder(const moe_binder *binder)
-{
-    return binder->naming.format == MOE_FORMAT_FOLDER;
-}
-
 static const float *bind_gain(moe_binder *binder, moe_role role, int size)
 {
     float *gain = moe_bind_floats(binder, role, 1, size);
-    if (gain && in_folder(binder) && binder->naming.architecture->hybrid)
+    if (gain && moe_in_folder(binder) && binder->naming.architecture->hybrid)
         for (int i = 0; i < size; i++)
             gain[i] += 1;
     return gain;
@@ -50,8 +45,7 @@ static const float *bind_conv(moe_binder *binder, int channels, int taps)
     const size_t size = (size_t)channels * (size_t)taps * sizeof(float);
     float *stored = malloc(size);
     if (!stored) {
-        moe_fail_memory(binder->err);
-        binder->failed = true;
+        moe_bind_fail_memory(binder);
         return NULL;
     }
     memcpy(stored, conv, size);
@@ -66,7 +60,7 @@ static const float *bind_decay(moe_binder *binder, int heads)
 {
     float *decay = moe_bind_floats(binder, MOE_ROLE_DELTA_DECAY, 1, heads);
     for (int i = 0; decay && i < heads; i++) {
-        if (in_folder(binder))
+        if (moe_in_folder(binder))
             decay[i] = -expf(decay[i]);
         if (decay[i] > 0 || isinf(decay[i]))
             moe_bind_fail(binder, moe_bind_find(binder, MOE_ROLE_DELTA_DECAY),
@@ -156,7 +150,7 @@ static void bind_feed_forward(moe_binder *binder, moe_layer *layer, const moe_ge
     moe_mlp *experts = moe_bind_allocate(binder, (size_t)count, sizeof(*experts));
     if (!experts)
         return;
-    if (in_folder(binder) && !moe_bind_find(binder, MOE_ROLE_EXPERTS_GATE_UP))
+    if (moe_in_folder(binder) && !moe_bind_find(binder, MOE_ROLE_EXPERTS_GATE_UP))
         bind_separate_experts(binder, experts, count, geometry->expert_hidden, width);
     else
         bind_stacked_experts(binder, experts, count, geometry->expert_hidden, width);
@@ -184,7 +178,7 @@ static void bind_ends(moe_binder *binder, moe_weights *weights, bool may_tie)
     moe_role embedding = MOE_ROLE_EMBEDDING, head = MOE_ROLE_HEAD;
     if (may_tie && !moe_bind_find(binder, head))
         head = embedding;
-    else if (may_tie && in_folder(binder) && !moe_bind_find(binder, embedding))
+    else if (may_tie && moe_in_folder(binder) && !moe_bind_find(binder, embedding))
         embedding = head;
     weights->embedding = moe_bind_matrix(binder, embedding, shape->vocab, shape->width);
     weights->head = moe_bind_matrix(binder, head, shape->vocab, shape->width);
@@ -195,7 +189,7 @@ static const float *bind_frequencies(moe_binder *binder, const moe_geometry *geo
 {
     const int pairs = geometry->shape.rotary / 2;
     const float *divisors = NULL;
-    if (!in_folder(binder) && moe_bind_find(binder, MOE_ROLE_ROPE_DIVISORS))
+    if (!moe_in_folder(binder) && moe_bind_find(binder, MOE_ROLE_ROPE_DIVISORS))
         divisors = moe_bind_floats(binder, MOE_ROLE_ROPE_DIVISORS, 1, pairs);
     float *frequencies = moe_bind_allocate(binder, (size_t)pairs, sizeof(float));
     if (!frequencies)
@@ -211,14 +205,14 @@ static const float *bind_frequencies(moe_binder *binder, const moe_geometry *geo
     return frequencies;
 }
 
-/* MTP blocks, vision towers, a table that old versions of transformers saved, and some scales. */
+/* MTP blocks, vision towers, and a table that old versions of transformers saved. */
 static bool is_spare(const char *name, const moe_geometry *geometry)
 {
     static const char *const starts[] = {
         "mtp.",    "model.mtp.", "model.visual.", "model.language_model.visual.",
         "visual.", "v.",         "mm.",
     };
-    if (moe_ends_with(name, ".rotary_emb.inv_freq") || moe_is_input_scale(name))
+    if (moe_ends_with(name, ".rotary_emb.inv_freq"))
         return true;
     for (int i = 0; i < MOE_COUNT(starts); i++)
         if (moe_starts_with(name, starts[i]))
@@ -234,11 +228,9 @@ static bool is_spare(const char *name, const moe_geometry *geometry)
 /* A tensor that is left over, such as a bias or a scale, was meant to change the answers. */
 static void refuse_unbound(moe_binder *binder, const moe_geometry *geometry)
 {
-    size_t count;
-    const moe_tensor *tensors = moe_checkpoint_tensors(binder->checkpoint, &count);
-    for (size_t i = 0; i < count && !binder->failed; i++)
-        if (!binder->bound[i] && !is_spare(tensors[i].name, geometry))
-            moe_bind_fail(binder, &tensors[i],
+    for (const moe_tensor *left = NULL; (left = moe_next_unbound(binder, left));)
+        if (!is_spare(left->name, geometry))
+            moe_bind_fail(binder, left,
                           "is not supported: a %s model with these settings has no use for it",
                           geometry->shape.architecture);
 }
@@ -270,7 +262,7 @@ static void bind_model(moe_binder *binder, moe_weights *weights, const moe_geome
 /* Points the binder at the checkpoint's MTP block. Returns whether it has one. */
 static bool find_mtp(moe_binder *binder, const moe_geometry *geometry)
 {
-    binder->naming.layer = in_folder(binder) ? 0 : geometry->shape.layers;
+    binder->naming.layer = moe_in_folder(binder) ? 0 : geometry->shape.layers;
     binder->naming.prefix = "mtp.";
     if (!moe_bind_find(binder, MOE_ROLE_MTP_JOIN))
         binder->naming.prefix = "model.mtp.";
@@ -327,16 +319,10 @@ static void bind_mtp(moe_binder *binder, moe_weights *weights, const moe_geometr
                       "has a block of %s across its two halves", moe_types[mtp->join.type].name);
 }
 
-static moe_naming naming_of(const moe_checkpoint *checkpoint)
-{
-    return (moe_naming){.architecture = moe_checkpoint_architecture(checkpoint),
-                        .format = moe_checkpoint_format(checkpoint)};
-}
-
 bool moe_checkpoint_has_mtp(const moe_checkpoint *checkpoint)
 {
     moe_geometry geometry;
-    moe_binder binder = {.checkpoint = checkpoint, .naming = naming_of(checkpoint)};
+    moe_binder binder = moe_binder_of(checkpoint);
     return !moe_geometry_read(&geometry, checkpoint, &(moe_error){0}) &&
            find_mtp(&binder, &geometry);
 }
@@ -349,29 +335,18 @@ static moe_weights *bind_weights(const moe_weights *trunk, const moe_checkpoint 
     if (moe_geometry_read(&geometry, checkpoint, err))
         return NULL;
 
-    size_t count;
-    moe_checkpoint_tensors(checkpoint, &count);
     owner *model = calloc(1, sizeof(*model));
-    bool *bound = calloc(count + 1, sizeof(*bound));
-    if (!model || !bound) {
-        free(model);
-        free(bound);
+    if (!model) {
         moe_fail_memory(err);
         return NULL;
     }
-    moe_binder binder = {
-        .checkpoint = checkpoint,
-        .naming = naming_of(checkpoint),
-        .bound = bound,
-        .blocks = &model->blocks,
-        .err = err,
-    };
+    moe_binder binder = moe_binder_of(checkpoint);
+    moe_bind_begin(&binder, &model->blocks, err);
     if (trunk)
         bind_mtp(&binder, &model->weights, &geometry, trunk);
     else
         bind_model(&binder, &model->weights, &geometry);
-    free(bound);
-    if (binder.failed) {
+    if (moe_bind_end(&binder)) {
         moe_weights_free(&model->weights);
         return NULL;
     }

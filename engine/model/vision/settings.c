@@ -1,10 +1,10 @@
 /* A tower's geometry, from an mmproj file's keys or from a folder's JSON files. */
-#include <math.h>
 #include <string.h>
 
 #include "engine/files/mapping.h"
 #include "engine/model/geometry.h"
 #include "engine/model/vision/tower.h"
+#include "engine/base/numbers.h"
 
 #define MOST_PATCH 64
 #define MOST_PIXELS (1 << 30)
@@ -78,7 +78,7 @@ static int read_gguf(moe_tower *tower, const json_t *settings, moe_error *err)
 static int read_processor(moe_tower_input *input, const moe_checkpoint *checkpoint, moe_error *err)
 {
     static const char *const files[] = {"preprocessor_config.json", "processor_config.json"};
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < MOE_COUNT(files); i++) {
         json_t *file = moe_checkpoint_read_json(checkpoint, files[i], err);
         if (!file)
             return -1;

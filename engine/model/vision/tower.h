@@ -49,7 +49,7 @@ moe_tower *moe_tower_bind(const moe_checkpoint *checkpoint, const moe_weights *m
                           moe_error *err);
 void moe_tower_free(moe_tower *tower);
 
-/* settings.c: fills in all above the tensors, and `side` if the settings give it. */
+/* settings.c: fills in all above `side`. */
 int moe_tower_read_settings(moe_tower *tower, const moe_checkpoint *checkpoint, moe_error *err);
 
 #endif
