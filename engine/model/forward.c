@@ -58,7 +58,7 @@ static int predict_with_mtp(moe_pass *p)
 
 static int run_layers(const moe_forward *f, moe_error *err)
 {
-    moe_pass p = moe_pass_at(f, f->embedding_home, err);
+    moe_pass p = moe_pass_at(f, &f->stages[f->embedding_home], err);
     moe_embed(f, p.x);
     for (int i = 0; i < f->shape.layers; i++) {
         const moe_placed_layer *layer = &f->layers[i];
@@ -95,6 +95,6 @@ int moe_forward_start(moe_forward *forward, const moe_chunk *chunks, int count, 
         return -1;
     /* A mask is likely to be followed by another, and takes long to make: the GPU must not wait. */
     if (masked)
-        moe_gather(forward, forward->gathering);
+        moe_gather(forward, moe_is_narrow(forward));
     return 0;
 }

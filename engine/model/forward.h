@@ -73,8 +73,7 @@ typedef struct moe_expert_counts {
 /* Since the last call. */
 moe_expert_counts moe_forward_take_counts(moe_forward *forward);
 
-/* Between steps: pages from this one on hold nothing, and may hold experts until they are written.
- */
+/* Between steps: pages from this one on are free, and may hold experts until they are written. */
 void moe_forward_use_pages(moe_forward *forward, int pages);
 
 /* An image in a sequence. It has a token for each place of its grid, row by row. */

@@ -152,9 +152,8 @@ static void point_into_inputs(moe_stage *stage, const packing *at, const moe_ste
     stage->turns = (const float *)(stage->inputs + at->turns);
 }
 
-void moe_gather(moe_forward *forward, bool gathering)
+void moe_gather(const moe_forward *forward, bool gathering)
 {
-    forward->gathering = gathering;
     for (int home = 1; home <= forward->capacity.placement.gpu_count; home++)
         forward->stages[home].device->ops->gather(forward->stages[home].device, gathering);
 }
@@ -169,7 +168,7 @@ static int claim_memory(moe_forward *f, const moe_chunk *chunks, int count, bool
             last = moe_most(last, chunk->pages[i]);
     moe_claim_page(f, last);
     MOE_EACH_OFFLOAD (stage, f)
-        if (moe_begin_offload(stage->offload, f->counts.tokens, drafting))
+        if (moe_begin_offload(stage->offload, f->counts.tokens, f->pages_used, drafting))
             return moe_stage_wait(stage, err);
     return 0;
 }
@@ -186,8 +185,8 @@ static int steady_context(int context)
 static void send_packed(moe_forward *f, const packing *at, moe_step step)
 {
     point_into_inputs(&f->stages[MOE_CPU], at, &step);
-    moe_gather(f, step.tokens <= MOE_NARROW_TOKENS);
-    if (f->gathering)
+    moe_gather(f, moe_is_narrow(f));
+    if (moe_is_narrow(f))
         step.longest_context = steady_context(step.longest_context);
     for (int home = 1; home <= f->capacity.placement.gpu_count; home++) {
         moe_stage *gpu = &f->stages[home];

@@ -16,10 +16,9 @@ typedef struct moe_pass {
 } moe_pass;
 
 /* For the step whose inputs were last sent. */
-static inline moe_pass moe_pass_at(const moe_forward *f, int home, moe_error *err)
+static inline moe_pass moe_pass_at(const moe_forward *f, const moe_stage *at, moe_error *err)
 {
-    return (moe_pass){
-        f, &f->stages[MOE_CPU], &f->stages[home], f->stages[home].x, f->counts.tokens, false, err};
+    return (moe_pass){f, &f->stages[MOE_CPU], at, at->x, f->counts.tokens, false, err};
 }
 
 static inline size_t moe_pass_bytes(const moe_pass *p, size_t width)

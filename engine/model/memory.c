@@ -108,7 +108,8 @@ static size_t normed_bytes(const moe_shape *shape, int tokens)
 
 static size_t projected_bytes(const moe_shape *shape, int tokens, bool attention_only)
 {
-    const size_t attention = moe_rows_span(tokens, moe_query_width(shape)) +
+    const size_t queries = (size_t)shape->heads * shape->head_size * (1 + shape->gated_attention);
+    const size_t attention = moe_rows_span(tokens, queries) +
                              2 * moe_rows_span(tokens, (size_t)shape->kv_heads * shape->head_size);
     const size_t deltanet =
         moe_rows_span(tokens, moe_deltanet_channels(shape->key_heads, shape->value_heads,

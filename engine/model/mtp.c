@@ -25,7 +25,7 @@ const float *moe_keep_hidden(const moe_pass *p)
 
 void moe_carry_hidden(const moe_forward *f, int slot, int row)
 {
-    moe_device *device = f->stages[moe_head_home(&f->capacity.placement)].device;
+    moe_device *device = moe_head_stage(f)->device;
     device->ops->copy(device, hidden_row(f, slot),
                       hidden_row(f, moe_first_hidden(&f->capacity) + row),
                       f->shape.width * sizeof(float));
@@ -93,7 +93,7 @@ const moe_guess *moe_forward_draft(moe_forward *forward, const moe_chunk *chunks
 {
     if (moe_send_inputs(forward, chunks, count, true, err))
         return NULL;
-    moe_pass p = moe_pass_at(forward, moe_head_home(&forward->capacity.placement), err);
+    moe_pass p = moe_pass_at(forward, moe_head_stage(forward), err);
     if (guess(&p))
         return NULL;
     moe_gather(forward, false);

@@ -4,14 +4,9 @@
 
 #define FEWEST_EDITS 256
 
-static const moe_stage *head_stage(const moe_forward *forward)
-{
-    return &forward->stages[moe_head_home(&forward->capacity.placement)];
-}
-
 moe_shortlisting *moe_forward_shortlisting(moe_forward *forward)
 {
-    return head_stage(forward)->device->ops->shortlist ? &forward->shortlisting : NULL;
+    return moe_head_stage(forward)->device->ops->shortlist ? &forward->shortlisting : NULL;
 }
 
 static bool within(int value, int least, int most)
@@ -72,7 +67,7 @@ static void make_shortlists(const moe_forward *f, const moe_stage *head)
 /* Every other GPU was waited for when x left it. */
 int moe_forward_finish(moe_forward *forward, moe_error *err)
 {
-    const moe_stage *head = head_stage(forward);
+    const moe_stage *head = moe_head_stage(forward);
     if (forward->shortlisting.filter_count) {
         if (!is_sound(forward))
             return moe_fail(err, MOE_E_SYSTEM, "a shortlist's filter is out of range");
@@ -87,7 +82,7 @@ int moe_forward_finish(moe_forward *forward, moe_error *err)
 
 static float *fetch_rows(const moe_forward *f, int first, int count)
 {
-    const moe_stage *head = head_stage(f), *cpu = &f->stages[MOE_CPU];
+    const moe_stage *head = moe_head_stage(f), *cpu = &f->stages[MOE_CPU];
     const size_t vocab = f->shape.vocab;
     float *rows = cpu->logits + first * vocab;
     if (head != cpu)
@@ -105,7 +100,7 @@ float *moe_forward_logits(moe_forward *forward, int first, int count, moe_error 
         return NULL;
     }
     float *rows = fetch_rows(forward, first, count);
-    return moe_stage_wait(head_stage(forward), err) ? NULL : rows;
+    return moe_stage_wait(moe_head_stage(forward), err) ? NULL : rows;
 }
 
 float *moe_forward_step(moe_forward *forward, const moe_chunk *chunks, int count, moe_error *err)

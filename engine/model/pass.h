@@ -112,7 +112,6 @@ struct moe_forward {
     moe_step_counts counts;  /* of the last step to start */
     const moe_chunk *chunks; /* its, until it has started */
     bool unfinished;         /* a GPU may still be copying its pinned buffers */
-    bool gathering;          /* the step's work, to replay it */
     int pages_used;
     moe_shortlisting shortlisting;
     moe_selection_room on_host, on_gpu;
@@ -127,15 +126,21 @@ static inline bool moe_has_mtp(const moe_forward *forward)
     return forward->layer_count > forward->shape.layers;
 }
 
+static inline const moe_stage *moe_head_stage(const moe_forward *forward)
+{
+    return &forward->stages[moe_head_home(&forward->capacity.placement)];
+}
+
+/* Whether the GPUs gather the last step to start, so as to replay it. */
+static inline bool moe_is_narrow(const moe_forward *forward)
+{
+    return forward->counts.tokens <= MOE_NARROW_TOKENS;
+}
+
 /* Bytes of `tokens` rows of floats, up to where an array that is packed after them starts. */
 static inline size_t moe_rows_span(int tokens, size_t width)
 {
     return moe_grains((size_t)tokens * width * sizeof(float));
-}
-
-static inline int moe_query_width(const moe_shape *shape)
-{
-    return shape->heads * shape->head_size * (1 + shape->gated_attention);
 }
 
 /* memory.c */
@@ -183,9 +188,9 @@ int moe_send_inputs(moe_forward *forward, const moe_chunk *chunks, int count, bo
                     moe_error *err);
 
 /* Tells each GPU, and so starts what it has gathered. */
-void moe_gather(moe_forward *forward, bool gathering);
+void moe_gather(const moe_forward *forward, bool gathering);
 
-/* Before a page is written. */
+/* Before a page is written, since the cache of experts may have it. */
 static inline void moe_claim_page(moe_forward *forward, int page)
 {
     if (page >= forward->pages_used)

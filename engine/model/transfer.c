@@ -46,8 +46,7 @@ static void move_state(const moe_forward *f, transfer move)
     for (const moe_placed_layer *layer = f->layers; layer < f->layers + f->shape.layers; layer++)
         move_piece(f->stages[layer->homes.memory].device, &move, layer->states,
                    moe_layer_state_bytes(&f->shape));
-    move_piece(f->stages[moe_head_home(&f->capacity.placement)].device, &move, f->mtp.hidden,
-               f->shape.width * sizeof(float));
+    move_piece(moe_head_stage(f)->device, &move, f->mtp.hidden, f->shape.width * sizeof(float));
 }
 
 void moe_forward_copy_page(moe_forward *forward, int to, int from)

@@ -63,17 +63,11 @@ static void cancel_arrival(moe_offload *o, int slot)
 }
 
 /* A tenant that loses its slot moves to a colder one's, so it is the coldest that are lost. */
-static void set_use(moe_offload *o, int tokens, int pages)
+static void recall_slots(moe_offload *o, int pages)
 {
     moe_heat *heat = &o->heat;
-    if (tokens == o->tokens && pages == o->pages)
-        return;
-    if (tokens != o->tokens && o->gpu->ops->confine)
-        o->gpu->ops->confine(o->gpu, tokens);
-    o->tokens = tokens;
-    o->pages = pages;
     for (moe_slot *slot = heat->slots; slot < heat->slots + heat->slot_count; slot++)
-        slot->recalled = tokens > slot->most_tokens || pages > slot->most_pages;
+        slot->recalled = o->tokens > slot->most_tokens || pages > slot->most_pages;
 
     for (int i = 0; i < heat->slot_count; i++) {
         const moe_slot slot = heat->slots[i];
@@ -89,10 +83,22 @@ static void set_use(moe_offload *o, int tokens, int pages)
 
 void moe_forward_use_pages(moe_forward *forward, int pages)
 {
+    if (pages == forward->pages_used)
+        return;
     forward->pages_used = pages;
     MOE_EACH_OFFLOAD (stage, forward)
         if (stage->offload->caches)
-            set_use(stage->offload, stage->offload->tokens, pages);
+            recall_slots(stage->offload, pages);
+}
+
+static void use_tokens(moe_offload *o, int tokens, int pages)
+{
+    if (tokens == o->tokens)
+        return;
+    if (o->gpu->ops->confine)
+        o->gpu->ops->confine(o->gpu, tokens);
+    o->tokens = tokens;
+    recall_slots(o, pages);
 }
 
 /* Swaps */
@@ -137,14 +143,14 @@ static void send_for_experts(moe_offload *o)
     }
 }
 
-int moe_begin_offload(moe_offload *o, int tokens, bool drafting)
+int moe_begin_offload(moe_offload *o, int tokens, int pages, bool drafting)
 {
     o->streaming = o->staged && tokens >= o->switch_point;
     if (!o->caches)
         return 0;
     if (land_arrivals(o))
         return -1;
-    set_use(o, moe_most(tokens, moe_least(o->limits.tokens, MOE_NARROW_TOKENS)), o->pages);
+    use_tokens(o, moe_most(tokens, moe_least(o->limits.tokens, MOE_NARROW_TOKENS)), pages);
     if (!o->streaming && !drafting)
         send_for_experts(o);
     if (o->streaming) {

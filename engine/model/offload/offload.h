@@ -62,7 +62,7 @@ struct moe_offload {
     bool caches;
     uint8_t *pool;
     moe_mlp *views, *table; /* [key]: where the cache has it. Pinned, and on the card */
-    int tokens, pages;      /* in use by the memory's owners */
+    int tokens;             /* that the arrays which it borrows from are left room for */
     moe_incoming arrivals[MOE_MOST_SWAPS];
     uint8_t *arriving;
     bool swapping; /* some of them is on the bus */
@@ -103,15 +103,17 @@ static inline const moe_mlp *moe_expert_of(const moe_offload *o, int key)
 /* Experts in a load, for layers that have so many. */
 int moe_load_size(int experts);
 int moe_landed_loads(const moe_offload *o, int tokens);
-/* A load starts with the table of its experts. */
-size_t moe_load_offset(const moe_offload *o, int expert);
+/* Where a load has that of its experts, each of so many bytes. It starts with their table. */
+size_t moe_load_offset(const moe_offload *o, size_t expert_bytes, int index);
+/* Copies these of a guest's experts into a pinned buffer, as a load that will lie at `landing`. */
+void moe_stage_load(const moe_offload *o, int guest, const int *experts, int count, uint8_t *buffer,
+                    const uint8_t *landing);
 
 /* Sets a sorting's sizes and arrays, and returns how many bytes of `memory` those take. */
 size_t moe_lay_out_sorting(moe_sorting *sorting, const moe_limits *limits, int tokens,
                            const uint8_t *memory);
 
-/* Reserves, or only counts, what a GPU needs for its guests. `all` has the accounts of each home.
- */
+/* Reserves, or only counts, what a GPU needs for its guests. `all` has each home's accounts. */
 void moe_reserve_offload(moe_forward *forward, const moe_weights *weights, int home,
                          moe_accounts *all, moe_reserver *pinned);
 
@@ -130,7 +132,7 @@ static inline moe_experts moe_cached_experts(const moe_offload *o, int guest)
 void moe_note_moved(moe_offload *o, int key);
 
 /* Before a step's first operation, and after all of the last one's have ended. */
-int moe_begin_offload(moe_offload *o, int tokens, bool drafting);
+int moe_begin_offload(moe_offload *o, int tokens, int pages, bool drafting);
 /* Gives a slot to an expert that is at `on_card`, if it deserves one. */
 void moe_offer_expert(moe_offload *o, int key, const uint8_t *on_card);
 /* Sends what has changed of the tables. Any earlier sending must be known to have ended. */

@@ -27,8 +27,7 @@ static moe_mapping used_of(const moe_forward *f, const moe_stage *stage, int len
     return (moe_mapping){scratch, moe_gpu_scratch(&limits)};
 }
 
-/* From the end of the first *size bytes, if they have room. Layers take turns in giving its size.
- */
+/* From the end of the first *size bytes, if they have room. Layers give its size in turn. */
 static moe_slot *cut_slot(moe_heat *heat, const void *array, size_t *size, size_t spared)
 {
     const size_t bytes = heat->bytes[heat->slot_count % heat->layers];

@@ -15,6 +15,7 @@ typedef struct pass {
     const moe_look *look;
     const moe_backend *ops;
     moe_error *err;
+    const moe_tower_block *block;
     int first, count; /* the slice */
 } pass;
 
@@ -122,11 +123,10 @@ static int rest(const pass *p)
     return 0;
 }
 
-static int embed(const pass *p, const moe_tower_block *unused)
+static int embed(const pass *p)
 {
     const moe_sight *s = p->s;
     const int size = s->patches.head_size;
-    (void)unused;
     send(p, s->turns + (size_t)p->first * size, size, prepare_turns);
     send(p, slice_of_x(p), s->tower.width, prepare_position);
     send(p, s->wide, s->tower.embedding.matrix.cols, prepare_pixels);
@@ -134,35 +134,34 @@ static int embed(const pass *p, const moe_tower_block *unused)
     return rest(p);
 }
 
-static int store(const pass *p, const moe_tower_block *block)
+static int store(const pass *p)
 {
     moe_sight *s = p->s;
-    s->patches.bias = block->mixed.bias;
-    add_and_norm(p, NULL, NULL, &block->attention_norm);
-    project(p, s->wide, &block->mixed, s->normed, p->count);
+    s->patches.bias = p->block->mixed.bias;
+    add_and_norm(p, NULL, NULL, &p->block->attention_norm);
+    project(p, s->wide, &p->block->mixed, s->normed, p->count);
     p->ops->store_patches(s->device, &s->patches, s->wide, p->first, p->count);
     return rest(p);
 }
 
-static int finish_block(const pass *p, const moe_tower_block *block)
+static int finish_block(const pass *p)
 {
     const moe_sight *s = p->s;
     p->ops->attend_patches(s->device, &s->patches, s->wide, p->first, p->count);
     if (rest(p))
         return -1;
-    add_and_norm(p, &block->out, s->wide, &block->mlp_norm);
-    apply(p, s->wide, &block->up, s->normed, p->count, MOE_GELU_TANH);
-    add_and_norm(p, &block->down, s->wide, NULL);
+    add_and_norm(p, &p->block->out, s->wide, &p->block->mlp_norm);
+    apply(p, s->wide, &p->block->up, s->normed, p->count, MOE_GELU_TANH);
+    add_and_norm(p, &p->block->down, s->wide, NULL);
     return rest(p);
 }
 
 /* A token's patches are neighbouring rows, and so already one row of four times the width. */
-static int merge(const pass *p, const moe_tower_block *unused)
+static int merge(const pass *p)
 {
     const moe_sight *s = p->s;
     const int tokens = p->count / MOE_TOKEN_PATCHES;
     const size_t width = s->tower.merge_down.matrix.rows;
-    (void)unused;
     add_and_norm(p, NULL, NULL, &s->tower.final_norm);
     apply(p, s->result, &s->tower.merge_up, s->normed, tokens, MOE_GELU_ERF);
     apply(p, s->wide, &s->tower.merge_down, s->result, tokens, MOE_STRAIGHT);
@@ -171,12 +170,11 @@ static int merge(const pass *p, const moe_tower_block *unused)
     return rest(p);
 }
 
-static int each_slice(pass p, int (*work)(const pass *, const moe_tower_block *),
-                      const moe_tower_block *block)
+static int each_slice(pass p, int (*work)(const pass *))
 {
     for (const int all = p.s->patches.count; p.first < all; p.first += p.count) {
         p.count = moe_least(all - p.first, p.s->slice);
-        if (work(&p, block))
+        if (work(&p))
             return -1;
     }
     return 0;
@@ -184,13 +182,14 @@ static int each_slice(pass p, int (*work)(const pass *, const moe_tower_block *)
 
 int moe_see(moe_sight *sight, const moe_look *look, moe_error *err)
 {
-    const pass p = {sight, look, sight->device->ops, .err = err};
-    const moe_tower_block *blocks = sight->tower.blocks;
+    pass p = {sight, look, sight->device->ops, .err = err};
     sight->patches.count = look->rows * look->cols * MOE_TOKEN_PATCHES;
-    if (each_slice(p, embed, NULL))
+    if (each_slice(p, embed))
         return -1;
-    for (int i = 0; i < sight->tower.block_count; i++)
-        if (each_slice(p, store, &blocks[i]) || each_slice(p, finish_block, &blocks[i]))
+    for (int i = 0; i < sight->tower.block_count; i++) {
+        p.block = &sight->tower.blocks[i];
+        if (each_slice(p, store) || each_slice(p, finish_block))
             return -1;
-    return each_slice(p, merge, NULL);
+    }
+    return each_slice(p, merge);
 }
