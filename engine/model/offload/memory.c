@@ -56,9 +56,24 @@ int moe_landed_loads(const moe_offload *o, int tokens)
     return deep ? MOE_MOST_LANDED : MOE_LANDED_LOADS;
 }
 
-size_t moe_load_offset(const moe_offload *o, int expert)
+/* Experts lie as closely as their size allows, since all between them crosses the bus too. */
+size_t moe_load_offset(const moe_offload *o, size_t expert_bytes, int index)
 {
-    return moe_grains(o->load * sizeof(moe_mlp)) + expert * o->largest;
+    return moe_grains(o->load * sizeof(moe_mlp)) + index * expert_bytes;
+}
+
+void moe_stage_load(const moe_offload *o, int guest, const int *experts, int count, uint8_t *buffer,
+                    const uint8_t *landing)
+{
+    moe_piece pieces[MOE_MOST_LOADED * MOE_EXPERT_PIECES];
+    int piece_count = 0;
+    for (int i = 0; i < count; i++) {
+        const moe_mlp *expert = &o->guests[guest].in_ram[experts[i]];
+        const size_t offset = moe_load_offset(o, o->heat.bytes[guest], i);
+        ((moe_mlp *)buffer)[i] = moe_expert_at(expert, landing + offset);
+        piece_count += moe_expert_pieces(expert, buffer + offset, pieces + piece_count);
+    }
+    moe_cpu_copy(o->cpu, pieces, piece_count);
 }
 
 size_t moe_lay_out_sorting(moe_sorting *sorting, const moe_limits *limits, int tokens,
@@ -83,7 +98,7 @@ static void reserve_streams(moe_offload *o, const sources *from)
 {
     const int experts = o->limits.experts;
     o->load = moe_load_size(experts);
-    o->load_bytes = moe_load_offset(o, o->load);
+    o->load_bytes = moe_load_offset(o, o->largest, o->load);
     o->staged = moe_reserve_pinned(from->pinned, MOE_STAGED_LOADS * o->load_bytes);
     o->landed = moe_reserve(from->work, moe_landed_loads(o, o->limits.tokens), o->load_bytes);
 

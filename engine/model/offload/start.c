@@ -77,13 +77,9 @@ static int time_load(timing *t, int round, moe_error *err)
     const moe_backend *ops = o->gpu->ops;
     const moe_mlp *in_ram = o->guests->in_ram;
     uint8_t *buffer = o->staged + round % MOE_STAGED_LOADS * o->load_bytes;
-    moe_piece pieces[MOE_MOST_LOADED * MOE_EXPERT_PIECES];
-    int count = 0;
-    for (int i = 0; i < o->load; i++) {
-        const moe_mlp *expert = &in_ram[(round * o->load + i) % o->heat.experts];
-        ((moe_mlp *)buffer)[i] = moe_expert_at(expert, o->landed + moe_load_offset(o, i));
-        count += moe_expert_pieces(expert, buffer + moe_load_offset(o, i), pieces + count);
-    }
+    int experts[MOE_MOST_LOADED];
+    for (int i = 0; i < o->load; i++)
+        experts[i] = (round * o->load + i) % o->heat.experts;
     const size_t rows = moe_rows_span(t->tokens, o->limits.width);
     const int choices = t->tokens * o->limits.used;
     memset(t->cpu->normed, 0, rows);
@@ -91,7 +87,7 @@ static int time_load(timing *t, int round, moe_error *err)
     ops->upload(o->gpu, t->gpu->normed, t->cpu->normed, rows + choices * sizeof(moe_choice));
 
     double start = moe_meter_clock();
-    moe_cpu_copy(o->cpu, pieces, count);
+    moe_stage_load(o, 0, experts, o->load, buffer, o->landed);
     lap(&t->rates.staged, o->load * (double)o->heat.bytes[0], &start);
     ops->upload(o->gpu, o->landed, buffer, o->load_bytes);
     if (moe_stage_wait(t->gpu, err))

@@ -74,10 +74,9 @@ static int buffer_is_free(const stream *s, bool wait)
     return gpu->ops->reached(gpu, MOE_FENCE_STAGED + (int)(s->o->loads % MOE_STAGED_LOADS), wait);
 }
 
-/* Experts lie as closely as their size allows, since all between them crosses the bus too. */
 static size_t offset_in_load(const stream *s, int index)
 {
-    return moe_load_offset(s->o, 0) + index * s->o->heat.bytes[s->layer->guest];
+    return moe_load_offset(s->o, s->o->heat.bytes[s->layer->guest], index);
 }
 
 static void send_load(const stream *s, const int *experts, int count)
@@ -86,15 +85,7 @@ static void send_load(const stream *s, const int *experts, int count)
     const moe_backend *ops = o->gpu->ops;
     const int staged = (int)(o->loads % MOE_STAGED_LOADS), landed = (int)(o->loads % s->ring);
     uint8_t *buffer = o->staged + staged * o->load_bytes, *landing = landing_of(s, o->loads++);
-    moe_piece pieces[MOE_MOST_LOADED * MOE_EXPERT_PIECES];
-    int piece_count = 0;
-    for (int i = 0; i < count; i++) {
-        const moe_mlp *expert = &s->in_ram[experts[i]];
-        ((moe_mlp *)buffer)[i] = moe_expert_at(expert, landing + offset_in_load(s, i));
-        piece_count +=
-            moe_expert_pieces(expert, buffer + offset_in_load(s, i), pieces + piece_count);
-    }
-    moe_cpu_copy(o->cpu, pieces, piece_count);
+    moe_stage_load(o, s->layer->guest, experts, count, buffer, landing);
 
     ops->await(o->gpu, MOE_LANE_IN, MOE_FENCE_SPENT + landed);
     ops->ferry(o->gpu, MOE_LANE_IN, landing, buffer, offset_in_load(s, count));
