@@ -111,9 +111,13 @@ typedef enum {
     MOE_PLACED_LAST_LAYER,
 } moe_placing;
 
+typedef enum {
+    MOE_MODEL_F32,
+    MOE_MODEL_QUANTIZED,
+    MOE_MODEL_DRAFTING, /* in F32, with an MTP block */
+} moe_model_kind;
+
 /* A small model of DeltaNet, attention and experts. It opens its own devices. */
-void moe_check_model(const moe_checker *checker, bool quantized, moe_placing placing);
-/* The same in F32, with an MTP block and drafts. */
-void moe_check_drafts(const moe_checker *checker, moe_placing placing);
+void moe_check_model(const moe_checker *checker, moe_model_kind kind, moe_placing placing);
 
 #endif

@@ -32,10 +32,11 @@ static const struct {
     [MOE_PLACED_LAST_LAYER] = {"cpu-layer", {1, {1}, {1}, .cpu_kv = false}},
 };
 
+static const char *const kind_names[] = {"F32", "quantized", "drafts"};
+
 typedef struct model_case {
-    bool quantized;
+    moe_model_kind kind;
     moe_placing placing;
-    bool drafts;
 } model_case;
 
 static moe_recipe small_recipe(bool quantized)
@@ -109,7 +110,9 @@ static int run_drafts(moe_forward *forward, const int32_t *text, float *out, moe
 static void run_model(moe_trial *trial, const void *argument)
 {
     const model_case *shape = argument;
-    const moe_type kv = shape->quantized ? MOE_Q8_0 : MOE_F16;
+    const bool quantized = shape->kind == MOE_MODEL_QUANTIZED;
+    const bool drafts = shape->kind == MOE_MODEL_DRAFTING;
+    const moe_type kv = quantized ? MOE_Q8_0 : MOE_F16;
     moe_capacity capacity = {LONGEST,    2, 3, 4, 3, kv, kv, .cpu = {MOE_CPU_PLAIN, 1, 1},
                              .drafts = 3};
     moe_gpus gpus = {trial->library, {trial->gpu.uuid}, {trial->gpu.variants}, .no_arena = true};
@@ -121,8 +124,8 @@ static void run_model(moe_trial *trial, const void *argument)
         text[i] = moe_seeded_int(&trial->seed, VOCAB);
     float *logits = moe_trial_host(trial, sizeof(float) * (OUTPUTS * VOCAB + GUESSES));
 
-    moe_recipe recipe = small_recipe(shape->quantized);
-    recipe.mtp = shape->drafts;
+    moe_recipe recipe = small_recipe(quantized);
+    recipe.mtp = drafts;
     moe_stand_in model;
     if (moe_stand_in_make(&model, &recipe, 1))
         moe_trial_fail(trial, "out of RAM");
@@ -130,31 +133,22 @@ static void run_model(moe_trial *trial, const void *argument)
     moe_forward *forward = moe_forward_new(&model.with_mtp, &capacity, &gpus, &err);
     if (forward) /* so that even this prompt is streamed */
         moe_forward_set_rates(forward, &(moe_rates){1e12, 1e12, 1e9, 1e9, 1e12});
-    const bool failed =
-        !forward || (shape->drafts ? run_drafts : run_steps)(forward, text, logits, &err);
+    const bool failed = !forward || (drafts ? run_drafts : run_steps)(forward, text, logits, &err);
     moe_forward_free(forward);
     moe_stand_in_free(&model);
     if (failed)
         moe_trial_fail(trial, err.message);
     moe_trial_expect_host(trial, logits,
                           (moe_result){"logits", MOE_F32, OUTPUTS, VOCAB,
-                                       shape->quantized ? QUANTIZED_TOLERANCE : FLOAT_TOLERANCE});
-    if (shape->drafts)
+                                       quantized ? QUANTIZED_TOLERANCE : FLOAT_TOLERANCE});
+    if (drafts)
         moe_trial_expect_host(trial, logits + OUTPUTS * VOCAB,
                               (moe_result){"best guess", MOE_F32, 1, GUESSES, FLOAT_TOLERANCE});
 }
 
-void moe_check_model(const moe_checker *checker, bool quantized, moe_placing placing)
+void moe_check_model(const moe_checker *checker, moe_model_kind kind, moe_placing placing)
 {
-    const moe_case test = {run_model, &(model_case){quantized, placing, false},
-                           .tensor_cores = true, .opens_devices = true};
-    moe_check(checker, &test, "model/%s/%s", quantized ? "quantized" : "F32",
-              placings[placing].name);
-}
-
-void moe_check_drafts(const moe_checker *checker, moe_placing placing)
-{
-    const moe_case test = {run_model, &(model_case){false, placing, true}, .tensor_cores = true,
+    const moe_case test = {run_model, &(model_case){kind, placing}, .tensor_cores = true,
                            .opens_devices = true};
-    moe_check(checker, &test, "model/drafts/%s", placings[placing].name);
+    moe_check(checker, &test, "model/%s/%s", kind_names[kind], placings[placing].name);
 }

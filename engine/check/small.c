@@ -327,11 +327,11 @@ void moe_check_small(const moe_checker *checker)
     moe_check_patches(checker, 3, 12, 4);
     moe_check_patches(checker, 1, 64, 68);
     for (moe_placing placing = MOE_PLACED_WHOLE; placing <= MOE_PLACED_LAST_LAYER; placing++)
-        moe_check_model(checker, false, placing);
-    moe_check_drafts(checker, MOE_PLACED_WHOLE);
-    moe_check_drafts(checker, MOE_PLACED_CPU_KV);
-    moe_check_drafts(checker, MOE_PLACED_OFFLOADED);
-    moe_check_model(checker, true, MOE_PLACED_WHOLE);
-    moe_check_model(checker, true, MOE_PLACED_HYBRID);
-    moe_check_model(checker, true, MOE_PLACED_OFFLOADED);
+        moe_check_model(checker, MOE_MODEL_F32, placing);
+    moe_check_model(checker, MOE_MODEL_DRAFTING, MOE_PLACED_WHOLE);
+    moe_check_model(checker, MOE_MODEL_DRAFTING, MOE_PLACED_CPU_KV);
+    moe_check_model(checker, MOE_MODEL_DRAFTING, MOE_PLACED_OFFLOADED);
+    moe_check_model(checker, MOE_MODEL_QUANTIZED, MOE_PLACED_WHOLE);
+    moe_check_model(checker, MOE_MODEL_QUANTIZED, MOE_PLACED_HYBRID);
+    moe_check_model(checker, MOE_MODEL_QUANTIZED, MOE_PLACED_OFFLOADED);
 }
