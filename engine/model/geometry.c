@@ -16,9 +16,11 @@ void moe_geometry_sections(moe_geometry *geometry, moe_keys *keys, const char *n
     static const int usual[4] = {11, 11, 10, 0};
     const json_t *list = moe_key(keys, name);
     for (size_t i = 0; i < 4; i++) {
-        const json_int_t pairs = list ? json_integer_value(json_array_get(list, i)) : usual[i];
-        if (pairs < 0 || pairs > MOE_MAX_HEAD)
-            moe_key_fail(keys, name, "must hold numbers from 0 to %d", MOE_MAX_HEAD);
+        const json_t *value = json_array_get(list, i);
+        const json_int_t pairs = list ? json_integer_value(value) : usual[i];
+        const bool left_out = !list || (!value && i == 3); /* only GGUF has a fourth */
+        if ((!left_out && !json_is_integer(value)) || pairs < 0 || pairs > MOE_MAX_HEAD)
+            moe_key_fail(keys, name, "must list 3 or 4 whole numbers from 0 to %d", MOE_MAX_HEAD);
         else
             geometry->rope.sections[i] = (int)pairs;
     }

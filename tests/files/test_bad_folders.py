@@ -142,6 +142,8 @@ def test_header_entries(tmp_path, entry, cause):
         ("qwen3moe", "decoder_sparse_step", 2, "every layer must have experts"),
         ("qwen3moe", "num_experts_per_tok", 4, "is 4, but must be from 1 to 3"),
         ("qwen35moe", "rope_parameters", {"rope_type": "longrope"}, 'rope_type is "longrope"'),
+        ("qwen35moe", "rope_parameters", {"mrope_section": "11,11,10"}, "must list 3 or 4 whole"),
+        ("qwen35moe", "rope_parameters", {"mrope_section": [2, 1.0, 1]}, "must list 3 or 4 whole"),
         ("qwen35moe", "layer_types", ["full_attention"], "must list 2 layers"),
         ("qwen35moe", "attn_output_gate", False, "is false, which is not supported"),
         ("qwen35moe", "linear_value_head_dim", 64, "must equal linear_key_head_dim, 32"),

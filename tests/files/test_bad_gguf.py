@@ -146,6 +146,7 @@ def test_truncated_anywhere(tmp_path):
         (".attention.recurrent_layers", [True], "must hold a flag for each layer"),
         (".rope.dimension_count", 7, "RoPE turns 7 dimensions"),
         (".rope.dimension_count", 64, "an even number from 2 to 32"),
+        (".rope.dimension_sections", [2, 2], "dimension_sections must list 3 or 4 whole numbers"),
         (".rope.freq_base", 0.0, "freq_base is 0"),
         (".rope.scaling.type", "longrope", 'type is "longrope", which is not supported'),
         (".rope.scaling.factor", 1e-30, "RoPE scaling gives a frequency"),
