@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/cases.h"
 #include "engine/check/trial.h"
 #include "kernels/blocks.h"
 #include "kernels/kv.h"
-#include "engine/base/numbers.h"
 
 /* Scores spread this widely, so that single keys count even in a long context. */
 #define SCORE_SPREAD 2.5f

@@ -1,9 +1,9 @@
 /* Cases of Gated DeltaNet. A second step goes on from each state, and one is compared itself. */
 #include <stdio.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/cases.h"
 #include "engine/check/trial.h"
-#include "engine/base/numbers.h"
 
 /* All is in floats, but an output can be a small difference that its norm then magnifies. */
 #define TOLERANCE 1e-4

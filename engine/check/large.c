@@ -1,7 +1,7 @@
 /* Cases at the shapes of Qwen3.5-35B-A3B, and some of Qwen3-Coder-30B-A3B and Qwen3.5-27B. */
+#include "engine/base/numbers.h"
 #include "engine/check/cases.h"
 #include "kernels/kv.h"
-#include "engine/base/numbers.h"
 
 #define WIDTH 2048
 #define VOCAB 248320

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "engine/check/matrices.h"
 #include "engine/base/numbers.h"
+#include "engine/check/matrices.h"
 
 static const char *const chosen_names[] = {"", "/alike", "/partly", "/elsewhere", "/absent"};
 static const char *const manner_names[] = {"", "/shared", "/sorted"};

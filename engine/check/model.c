@@ -1,11 +1,11 @@
 /* Cases of a small whole model: two sequences, through prompts, a saved state and decoding. */
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/cases.h"
 #include "engine/check/stand_in.h"
 #include "engine/check/trial.h"
 #include "engine/model/forward.h"
-#include "engine/base/numbers.h"
 
 #define VOCAB 203
 #define LAYERS 2

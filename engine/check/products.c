@@ -1,8 +1,8 @@
 /* Cases of lookups and projections. */
 #include <stdio.h>
 
-#include "engine/check/matrices.h"
 #include "engine/base/numbers.h"
+#include "engine/check/matrices.h"
 
 /* lookup */
 

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "engine/base/error.h"
-#include "engine/check/cases.h"
 #include "engine/base/numbers.h"
+#include "engine/check/cases.h"
 
 /* Kernels change their method with the tokens in a step: one, a few, a tile's worth, or many. */
 #define FEW 3

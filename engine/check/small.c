@@ -1,6 +1,6 @@
 /* The ragged cases. Widths in tokens lie on both sides of where kernels change their method. */
-#include "engine/check/cases.h"
 #include "engine/base/numbers.h"
+#include "engine/check/cases.h"
 
 /* A whole number of the type's blocks, and no multiple of much else. */
 static int ragged(moe_type type, int about)

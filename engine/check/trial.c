@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/meter.h"
-#include "engine/base/numbers.h"
 
 #define WINDOW 32
 #define GUARD_BYTES ((size_t)MOE_GRAIN)

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/files/mapping.h"
 #include "engine/base/numbers.h"
+#include "engine/files/mapping.h"
 
 moe_binder moe_binder_of(const moe_checkpoint *checkpoint)
 {

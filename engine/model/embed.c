@@ -1,8 +1,8 @@
 /* What tokens and images become at the start of a pass: rows, and positions. */
 #include <math.h>
 
-#include "engine/model/pass.h"
 #include "engine/base/numbers.h"
+#include "engine/model/pass.h"
 
 enum {
     TIME,

@@ -2,8 +2,8 @@
 #ifndef MOE_MODEL_GEOMETRY_H
 #define MOE_MODEL_GEOMETRY_H
 
-#include "engine/model/weights.h"
 #include "engine/model/rope.h"
+#include "engine/model/weights.h"
 
 /* Far above any real model, and low enough that a count of one token's values fits an int. */
 #define MOE_MAX_LAYERS 256

@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "engine/model/offload/offload.h"
 #include "engine/base/numbers.h"
+#include "engine/model/offload/offload.h"
 
 #define SHORTEST_CONTEXT 1024 /* that a replayed step is launched for */
 

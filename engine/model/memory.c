@@ -1,7 +1,7 @@
 /* The memory of a forward pass other than its weights. The same code counts it and reserves it. */
+#include "engine/base/numbers.h"
 #include "engine/model/offload/offload.h"
 #include "engine/model/sieve.h"
-#include "engine/base/numbers.h"
 
 /* What one device is given to do. */
 typedef struct duties {

@@ -1,6 +1,6 @@
 /* What comes back from a step: shortlists made where the logits are, or whole rows. */
-#include "engine/model/pass.h"
 #include "engine/base/numbers.h"
+#include "engine/model/pass.h"
 
 #define FEWEST_EDITS 256
 

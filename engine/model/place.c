@@ -1,9 +1,9 @@
 /* Hands each tensor to the device that will use it, or only counts it, or says where it lies. */
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model/pass.h"
 #include "engine/model/sieve.h"
-#include "engine/base/numbers.h"
 
 typedef enum {
     SMALL, /* not in a mapped file */

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model/binder.h"
 #include "engine/model/geometry.h"
-#include "engine/base/numbers.h"
 
 typedef struct owner {
     moe_weights weights;

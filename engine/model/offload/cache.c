@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "engine/model/offload/offload.h"
 #include "engine/base/numbers.h"
+#include "engine/model/offload/offload.h"
 
 /* Staged between two looks at the GPU. This is all that a swap can delay a layer by. */
 #define PIECE_BYTES ((size_t)128 << 10)

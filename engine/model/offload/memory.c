@@ -1,6 +1,6 @@
 /* How experts lie in slots and loads, and the memory for them. */
-#include "engine/model/offload/offload.h"
 #include "engine/base/numbers.h"
+#include "engine/model/offload/offload.h"
 
 /* From so many choices of the average expert, a step is long enough for a deeper ring. */
 #define DEEP_CHOICES 96

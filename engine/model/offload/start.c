@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model/offload/offload.h"
 #include "kernels/cpu/meter.h"
-#include "engine/base/numbers.h"
 
 /* An idle card has slowed its clocks and its link, and takes a while to speed them up. */
 #define TIMED_SECONDS 0.4

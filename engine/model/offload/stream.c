@@ -5,8 +5,8 @@
  */
 #include <string.h>
 
-#include "engine/model/offload/offload.h"
 #include "engine/base/numbers.h"
+#include "engine/model/offload/offload.h"
 
 /* An expert is sent early only if it is expected to have this many choices. */
 #define LIKELY_CHOICES 4

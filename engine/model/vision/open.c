@@ -1,8 +1,8 @@
 /* A tower's device and memory. One piece of code both counts and reserves it. */
 #include <stdlib.h>
 
-#include "engine/model/vision/state.h"
 #include "engine/base/numbers.h"
+#include "engine/model/vision/state.h"
 
 /* Short enough that replies which take turns with it keep flowing. */
 #define CPU_SLICE 192

@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "engine/base/error.h"
-#include "engine/model/vision/state.h"
 #include "engine/base/numbers.h"
+#include "engine/model/vision/state.h"
 
 #define ROPE_BASE 10000.0F
 

@@ -1,10 +1,10 @@
 /* A tower's geometry, from an mmproj file's keys or from a folder's JSON files. */
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/files/mapping.h"
 #include "engine/model/geometry.h"
 #include "engine/model/vision/tower.h"
-#include "engine/base/numbers.h"
 
 #define MOST_PATCH 64
 #define MOST_PIXELS (1 << 30)

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/model/binder.h"
 #include "engine/base/numbers.h"
+#include "engine/model/binder.h"
 
 #define TIME_SLICES 2
 #define MOST_SIDE 256
