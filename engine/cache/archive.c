@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "engine/base/numbers.h"
 #include "engine/cache/archive_store.h"
 
 /* Times of use wait this long for the disk, so that a prompt's many touches make one write. */
@@ -32,35 +33,29 @@ struct moe_archive {
     struct timespec dates_due;
 };
 
-static uint64_t lesser(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static size_t greater(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
-
 static size_t parcel_bytes(size_t page_bytes, size_t snapshot_bytes)
 {
-    return greater(moe_parcel_pages(page_bytes, snapshot_bytes) * page_bytes, snapshot_bytes);
+    return moe_most_size(moe_parcel_pages(page_bytes, snapshot_bytes) * page_bytes, snapshot_bytes);
 }
 
 /* As many entries and keys as could fit, up to the largest index. */
 static moe_footprint limit_for(size_t page_bytes, size_t snapshot_bytes, uint64_t max_size)
 {
-    const size_t least_entry = greater(lesser(page_bytes, snapshot_bytes), MOE_DISK_BLOCK);
-    const uint32_t entries = lesser(max_size / least_entry, MOE_LARGEST_INDEX.entries);
-    const uint64_t pages = lesser(max_size / greater(page_bytes, 1), MOE_LARGEST_INDEX.keys);
-    return (moe_footprint){max_size, entries, lesser(pages + entries, MOE_LARGEST_INDEX.keys)};
+    const size_t least_entry =
+        moe_most_size(moe_least_size(page_bytes, snapshot_bytes), MOE_DISK_BLOCK);
+    const uint32_t entries = moe_least_size(max_size / least_entry, MOE_LARGEST_INDEX.entries);
+    const uint64_t pages =
+        moe_least_size(max_size / moe_most_size(page_bytes, 1), MOE_LARGEST_INDEX.keys);
+    return (moe_footprint){max_size, entries,
+                           moe_least_size(pages + entries, MOE_LARGEST_INDEX.keys)};
 }
 
 /* The index of the first listing is freed before the parcel is first used. */
 size_t moe_archive_bytes(size_t page_bytes, size_t snapshot_bytes, uint64_t max_size)
 {
     return sizeof(moe_archive) + moe_index_bytes(limit_for(page_bytes, snapshot_bytes, max_size)) +
-           greater(parcel_bytes(page_bytes, snapshot_bytes), moe_index_bytes(MOE_LARGEST_INDEX));
+           moe_most_size(parcel_bytes(page_bytes, snapshot_bytes),
+                         moe_index_bytes(MOE_LARGEST_INDEX));
 }
 
 /* With the lock held. */
@@ -157,7 +152,7 @@ static int start(moe_archive *archive, const moe_archive_options *options, moe_e
     store->limit = limit_for(page_bytes, snapshot_bytes, options->max_size);
     store->index = moe_index_new(store->limit);
     store->found = moe_index_new(MOE_LARGEST_INDEX);
-    archive->parcel.data = malloc(greater(parcel_bytes(page_bytes, snapshot_bytes), 1));
+    archive->parcel.data = malloc(moe_most_size(parcel_bytes(page_bytes, snapshot_bytes), 1));
     if (!store->index || !store->found || !archive->parcel.data)
         return moe_fail_memory(err);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "engine/base/error.h"
+#include "engine/base/numbers.h"
 
 #define SECOND ((int64_t)1000000000)
 #define LATEST_SECOND (INT64_MAX / 2 / SECOND) /* so that the index's clock cannot overflow */
@@ -121,8 +122,8 @@ int64_t moe_folder_spare(const moe_folder *folder)
         return INT64_MAX / 2; /* it does not say, so the write will */
     const uint64_t share = (uint64_t)disk.f_blocks / RESERVE_SHARE * disk.f_frsize;
     const uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
-    return (int64_t)(available < INT64_MAX / 2 ? available : INT64_MAX / 2) -
-           (int64_t)(share < RESERVE_BYTES ? share : RESERVE_BYTES);
+    return (int64_t)moe_least_size(available, INT64_MAX / 2) -
+           (int64_t)moe_least_size(share, RESERVE_BYTES);
 }
 
 /* Its files */

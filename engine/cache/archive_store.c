@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "engine/base/numbers.h"
+
 /* The folder is listed again as often as costs a write this many names. */
 #define NAMES_A_WRITE 256
 
@@ -87,9 +89,7 @@ static uint64_t bytes_allowed(moe_store *store)
 {
     const int64_t room =
         (int64_t)moe_index_usage(store->index).bytes + moe_folder_spare(&store->folder);
-    if (room < 0)
-        return 0;
-    return (uint64_t)room < store->limit.bytes ? (uint64_t)room : store->limit.bytes;
+    return room < 0 ? 0 : moe_least_size((uint64_t)room, store->limit.bytes);
 }
 
 static void save(moe_store *store, const moe_parcel *parcel)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "kernels/backend.h"
 
 #define MAGIC "MOECACHE"
@@ -35,7 +36,7 @@ enum {
 
 int moe_parcel_pages(size_t page_bytes, size_t snapshot_bytes)
 {
-    const size_t room = snapshot_bytes > LEAST_PARCEL_BYTES ? snapshot_bytes : LEAST_PARCEL_BYTES;
+    const size_t room = moe_most_size(snapshot_bytes, LEAST_PARCEL_BYTES);
     if (page_bytes <= room / MOE_PARCEL_PAGES)
         return MOE_PARCEL_PAGES;
     return page_bytes < room ? (int)(room / page_bytes) : 1;

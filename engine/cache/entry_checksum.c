@@ -2,6 +2,8 @@
 
 #include <openssl/evp.h>
 
+#include "engine/base/numbers.h"
+
 #define MOST_A_CALL ((size_t)1 << 30) /* OpenSSL counts in ints */
 
 static const uint8_t zeros[16];
@@ -27,7 +29,7 @@ moe_digest moe_checksum(moe_summer *summer, const uint8_t *data, size_t size)
     int taken;
     EVP_EncryptInit_ex(summer, NULL, NULL, NULL, zeros);
     for (size_t at = 0; at < size; at += MOST_A_CALL) {
-        const size_t part = size - at < MOST_A_CALL ? size - at : MOST_A_CALL;
+        const size_t part = moe_least_size(size - at, MOST_A_CALL);
         EVP_EncryptUpdate(summer, NULL, &taken, data + at, (int)part);
     }
     EVP_EncryptFinal_ex(summer, sum.bytes, &taken);

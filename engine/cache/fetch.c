@@ -1,6 +1,7 @@
 /* Brings a prompt from the disk into RAM, a parcel at a time and one prompt after another. */
 #include <math.h>
 
+#include "engine/base/numbers.h"
 #include "engine/cache/tree.h"
 
 /* An entry may be damaged, and what was brought may be evicted before its prompt gets a seat. */
@@ -11,7 +12,7 @@ static int longest_tail(const moe_cache *cache, const moe_digest *page, const in
                         int most)
 {
     const uint32_t tails = moe_archive_tails(cache->disk.archive, page);
-    for (int tail = most < MOE_PAGE_TOKENS ? most : MOE_PAGE_TOKENS - 1; tail >= 0; tail--) {
+    for (int tail = moe_least(most, MOE_PAGE_TOKENS - 1); tail >= 0; tail--) {
         if (!(tails >> tail & 1))
             continue;
         const moe_digest key = moe_key_after(page, tokens, tail);
@@ -29,7 +30,7 @@ static int pages_that_fit(const moe_cache *cache)
     const size_t snapshot = moe_cell_bytes(ram, MOE_SNAPSHOT);
     const moe_vault_shape rest = {ram->size > snapshot ? ram->size - snapshot : 0, ram->page_bytes,
                                   ram->state_bytes};
-    return moe_cell_count(&rest, MOE_PAGE) + (unused > 0 ? unused : 0);
+    return moe_cell_count(&rest, MOE_PAGE) + moe_most(unused, 0);
 }
 
 /* Sets the target, and returns whether that is well beyond what the tree has. */
@@ -108,7 +109,7 @@ static void find_want(moe_cache *cache, const moe_fetch *fetch, uint64_t visit, 
     for (;;) {
         const int at = start_of(next), left = fetch->target - at;
         next->tokens = fetch->query.tokens + at;
-        next->count = left < MOE_PAGE_TOKENS ? left : MOE_PAGE_TOKENS;
+        next->count = moe_least(left, MOE_PAGE_TOKENS);
         moe_node *node = moe_find_child(cache, next->page, group, next->tokens, next->count);
         if (node)
             moe_stamp(cache, node, visit);

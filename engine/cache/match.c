@@ -1,10 +1,6 @@
 /* How much of a prompt the tree has, and why not more. */
+#include "engine/base/numbers.h"
 #include "engine/cache/tree.h"
-
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
 
 /* Takes the furthest place on this page from which the prompt could go on. */
 static void resume_at(const moe_cache *cache, moe_node *page, const moe_query *query,
@@ -32,7 +28,7 @@ static bool find_parting(const moe_cache *cache, const moe_node *last, const moe
         MOE_EACH_CHILD (child, last ? last : &cache->root, kind) {
             if (!moe_digests_equal(&child->label.parent, moe_key_of(last, &query->group)))
                 continue;
-            const int both = least(child->label.count, query->count - start);
+            const int both = moe_least(child->label.count, query->count - start);
             const int same = moe_common_tokens(child->label.tokens, query->tokens + start, both);
             if (start + same > *common)
                 parts = false;

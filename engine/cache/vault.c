@@ -11,6 +11,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
+
 /* The header, then each kind's labels and its data, start at multiples of this. */
 #define REGION ((off_t)1 << 44)
 #define FILE_BYTES (REGION * (1 + 2 * MOE_CELL_KINDS))
@@ -58,8 +60,7 @@ size_t moe_cell_bytes(const moe_vault_shape *shape, moe_cell_kind kind)
 int moe_cell_count(const moe_vault_shape *shape, moe_cell_kind kind)
 {
     const uint64_t count = shape->size / moe_cell_bytes(shape, kind);
-    const uint64_t most = kind == MOE_PAGE ? MOST_PAGES : MOST_SNAPSHOTS;
-    return (int)(count < most ? count : most);
+    return (int)moe_least_size(count, kind == MOE_PAGE ? MOST_PAGES : MOST_SNAPSHOTS);
 }
 
 static size_t all_cells(const moe_vault_shape *shape)

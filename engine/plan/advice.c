@@ -104,19 +104,23 @@ static void list_knobs(knob knobs[KNOBS], const moe_allotment *plan)
     const moe_settings *s = plan->settings;
     const moe_gpu_settings *gpu = &s->gpu;
     const int layers = plan->weights->shape.layers;
-    const int cpu_experts = gpu->cpu_experts < 0 ? layers : least(gpu->cpu_experts, layers);
-    const int fewest = most(most(1, layers - cpu_experts), most(gpu->name_count, gpu->share_count));
+    const int cpu_experts = gpu->cpu_experts < 0 ? layers : moe_least(gpu->cpu_experts, layers);
+    const int fewest =
+        moe_most(moe_most(1, layers - cpu_experts), moe_most(gpu->name_count, gpu->share_count));
     const knob all[KNOBS] = {
         {"cpu_experts", cpu_experts, layers, 1, set_cpu_experts, NULL},
         {"cache_size", s->cache_size > 0, 0, 1, free_cache_size, "auto"},
-        {"context", s->context, least(s->context, CONTEXT_STEP), CONTEXT_STEP, set_context, NULL},
+        {"context", s->context, moe_least(s->context, CONTEXT_STEP), CONTEXT_STEP, set_context,
+         NULL},
         {"kv_cache", s->kv_chosen || gpu->cpu_kv, 0, 1, free_kv_cache, "auto"},
         {"speculate", s->speculate > MOE_SPECULATE_OFF, 0, 1, free_speculate, "auto"},
-        {"parallel", s->parallel, least(s->parallel, 1), 1, set_parallel, NULL},
-        {"batch", s->batch, least(s->batch, most(s->parallel, LEAST_BATCH)), 1, set_batch, NULL},
+        {"parallel", s->parallel, moe_least(s->parallel, 1), 1, set_parallel, NULL},
+        {"batch", s->batch, moe_least(s->batch, moe_most(s->parallel, LEAST_BATCH)), 1, set_batch,
+         NULL},
         {"gpu_memory", gpu->memory || gpu->memory_percent > 0, 0, 1, free_gpu_memory, "auto"},
         {"tensor_split", gpu->share_count > 0, 0, 1, free_tensor_split, "auto"},
-        {"gpu_layers", most(fewest, least(gpu->layers, layers)), fewest, 1, set_gpu_layers, NULL},
+        {"gpu_layers", moe_most(fewest, moe_least(gpu->layers, layers)), fewest, 1, set_gpu_layers,
+         NULL},
         {"engines", s->engines, 1, 1, set_engines, NULL},
         {"cpu_experts", gpu->cpu_experts >= 0, 0, 1, free_cpu_experts, "auto"},
         {"gpu_layers", gpu->layers > 0, 0, 1, free_gpu_layers, "auto"},
@@ -161,7 +165,7 @@ static int nearest_fit(trial *t, const knob *change)
     int fails = change->written;
     for (;;) {
         const int middle = (fits + (fails - fits) / 2) / change->step * change->step;
-        if (middle <= least(fits, fails) || middle >= most(fits, fails))
+        if (middle <= moe_least(fits, fails) || middle >= moe_most(fits, fails))
             return fits;
         *(fits_with(t, change, middle) ? &fits : &fails) = middle;
     }
@@ -228,7 +232,7 @@ void moe_advise(const moe_draft *draft, int culprit, moe_error *err)
     moe_allotment *plan = draft->plans[culprit];
     const moe_settings *written = plan->settings;
     /* What only just fits would leave `context auto` too little to work with. */
-    const int room = written->context ? 0 : least(NEEDED_CONTEXT, moe_longest_context(plan));
+    const int room = written->context ? 0 : moe_least(NEEDED_CONTEXT, moe_longest_context(plan));
     trial t = {.draft = draft, .settings = *written, .room = room};
     plan->settings = &t.settings;
     bool found = advise(&t, plan);

@@ -103,7 +103,8 @@ static bool relieve(moe_engine_plan *engine, const moe_weights *weights, strain 
     const moe_placement before = *placement;
     moe_placement best = before;
     const strain was = *now;
-    const int kinds = engine->leases[0].share > 0 ? 1 : 3; /* `tensor_split` fixes the layers */
+    /* `tensor_split` fixes the layers. */
+    const int kinds = engine->leases[0].share > 0 ? 1 : MOE_COUNT(moves);
     for (int to = 0; to < before.gpu_count; to++)
         for (int kind = 0; to != was.tightest && kind < kinds; kind++) {
             *placement = before;
@@ -151,7 +152,7 @@ static bool arrange_engine(moe_engine_plan *engine, const moe_weights *weights)
         else
             layers.most = count - 1;
     }
-    experts.most = least(experts.most, layers.least);
+    experts.most = moe_least(experts.most, layers.least);
     for (int count = experts.most; experts.least < experts.most;
          count = (experts.least + experts.most + 1) / 2) {
         if (place(engine, weights, layers.least, count))
@@ -177,7 +178,7 @@ bool moe_arrange(moe_allotment *plan)
         capacity->tokens = quotas->batch;
         capacity->runs = capacity->slots = quotas->parallel;
         capacity->drafts = quotas->speculation.drafts;
-        capacity->outputs = least(quotas->parallel + capacity->drafts, quotas->batch);
+        capacity->outputs = moe_least(quotas->parallel + capacity->drafts, quotas->batch);
         capacity->pages = moe_pages_for(quotas->context);
         capacity->key_type = plan->key_type;
         capacity->value_type = plan->value_type;

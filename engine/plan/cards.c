@@ -125,8 +125,8 @@ static int set_bounds(moe_engine_plan *engine, const moe_allotment *plan, int ca
 {
     const moe_gpu_settings *gpu = &plan->settings->gpu;
     const moe_shape *shape = &plan->weights->shape;
-    const int layers = gpu->layers < 0 ? shape->layers : least(gpu->layers, shape->layers);
-    const int experts = shape->layers - least(gpu->cpu_experts, shape->layers);
+    const int layers = gpu->layers < 0 ? shape->layers : moe_least(gpu->layers, shape->layers);
+    const int experts = shape->layers - moe_least(gpu->cpu_experts, shape->layers);
     if (!shape->experts)
         engine->experts = (moe_bounds){0, 0};
     else if (gpu->cpu_experts < 0)
@@ -143,7 +143,7 @@ static int set_bounds(moe_engine_plan *engine, const moe_allotment *plan, int ca
         return moe_fail(err, MOE_E_INVALID,
                         "each of the %d cards needs a layer, but %s has only %d", cards,
                         layers < shape->layers ? "\"gpu_layers\"" : "the model", layers);
-    cards = least(cards, layers);
+    cards = moe_least(cards, layers);
     engine->capacity.placement = (moe_placement){.gpu_count = cards, .cpu_kv = gpu->cpu_kv};
     /* No experts go on a card before all the dense weights that may. */
     const bool optional = gpu->layers < 0 && !engine->experts.least;
@@ -209,7 +209,7 @@ int moe_smallest_card(const moe_allotment *plan)
     EACH_ENGINE (engine, plan)
         EACH_LEASE (lease, engine) {
             const uint64_t room = room_on(lease->card);
-            most_room = room > most_room ? room : most_room;
+            most_room = moe_most_size(most_room, room);
             if (room < least_room) {
                 least_room = room;
                 smallest = lease->number;
@@ -222,8 +222,7 @@ static uint64_t margin_on(const moe_gpu_info *card)
 {
     if (card->unified)
         return card->total / 5;
-    const uint64_t margin = card->display ? DISPLAY_MARGIN : MARGIN;
-    return margin < card->total / 8 ? margin : card->total / 8;
+    return moe_least_size(card->display ? DISPLAY_MARGIN : MARGIN, card->total / 8);
 }
 
 /* `gpu_memory` for this card, or 0. */

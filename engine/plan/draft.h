@@ -2,6 +2,7 @@
 #ifndef MOE_PLAN_DRAFT_H
 #define MOE_PLAN_DRAFT_H
 
+#include "engine/base/numbers.h"
 #include "engine/plan/plan.h"
 
 #define MIB ((uint64_t)1 << 20)
@@ -25,16 +26,6 @@ typedef struct moe_draft {
     moe_allotment *const *plans;
     int count;
 } moe_draft;
-
-static inline int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
-static inline int most(int a, int b)
-{
-    return a > b ? a : b;
-}
 
 static inline uint64_t excess(uint64_t a, uint64_t b)
 {

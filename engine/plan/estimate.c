@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model/offload/offload.h"
 
 #define HAND_OFF_SECONDS 30e-6
@@ -28,10 +29,10 @@ typedef struct amount {
     double bytes, weights;
 } amount;
 
-static amount sum_of(const moe_matrix *const *matrices, size_t count)
+static amount sum_of(const moe_matrix *const *matrices, int count)
 {
     amount sum = {0};
-    for (size_t i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++) {
         sum.bytes += (double)(moe_data_bytes(matrices[i]) + moe_scale_bytes(matrices[i]));
         sum.weights += (double)matrices[i]->rows * matrices[i]->cols;
     }
@@ -45,7 +46,7 @@ static amount dense_part(const moe_layer *w)
         &w->deltanet.mixed,  &w->deltanet.gate, &w->deltanet.alpha,  &w->deltanet.beta,
         &w->deltanet.out,    &w->dense.gate,    &w->dense.up,        &w->dense.down,
         &w->dense_gate,      &w->router};
-    return sum_of(matrices, sizeof(matrices) / sizeof(matrices[0]));
+    return sum_of(matrices, MOE_COUNT(matrices));
 }
 
 typedef struct estimator {
@@ -79,7 +80,7 @@ static double cached_share(const estimator *e, int home, bool activations)
                 (double)moe_expert_bytes(e->weights->layers[i].experts) * e->weights->shape.experts;
     const moe_holding *held = &e->engine->footprint.gpus[home - 1];
     moe_capacity narrow = e->engine->capacity;
-    narrow.tokens = narrow.tokens < MOE_NARROW_TOKENS ? narrow.tokens : MOE_NARROW_TOKENS;
+    narrow.tokens = moe_least(narrow.tokens, MOE_NARROW_TOKENS);
     const size_t lent = held->work - moe_forward_footprint(e->weights, &narrow).gpus[home - 1].work;
     return all ? fmin((double)(held->cache + activations * lent) / all, 1) : 0;
 }
@@ -124,7 +125,7 @@ static double prefill_experts(const estimator *e, int index, int tokens)
     const moe_mlp *expert = e->weights->layers[index].experts;
     const moe_homes homes = moe_layer_homes(e->weights, e->placement, index);
     const int choices = tokens * shape->experts_used;
-    const int chosen = choices < shape->experts ? choices : shape->experts;
+    const int chosen = moe_least(choices, shape->experts);
     const amount one = {(double)moe_expert_bytes(expert), moe_expert_weights(expert)};
     if (homes.experts == homes.dense || !e->placement->streams ||
         tokens < moe_switch_point(&e->rates, one.bytes, one.weights))

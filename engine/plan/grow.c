@@ -80,13 +80,13 @@ static void grow_parallel(const moe_growth *g)
 {
     const moe_quotas *quotas = &g->plan->quotas;
     if (!g->plan->settings->parallel)
-        moe_grow_to(g, set_parallel, quotas->parallel, least(AUTO_PARALLEL, quotas->batch), 1);
+        moe_grow_to(g, set_parallel, quotas->parallel, moe_least(AUTO_PARALLEL, quotas->batch), 1);
 }
 
 static void grow_context(const moe_growth *g, int longest)
 {
     moe_grow_to(g, moe_set_context, g->plan->quotas.context,
-                least(longest, moe_longest_context(g->plan)), CONTEXT_STEP);
+                moe_least(longest, moe_longest_context(g->plan)), CONTEXT_STEP);
 }
 
 /* Context needs the rest, so each may take a quarter of the RAM and a sixteenth of the cards. */
@@ -151,12 +151,13 @@ static void grow_on_cpu(const moe_growth *g)
     grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
     grow_context(g, NEEDED_CONTEXT);
-    grow_cache(g, least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
+    grow_cache(g, moe_least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
     moe_add_tower(g, false);
     grow_drafts(g);
     add_mtp(g);
-    moe_attempt(g, set_f16_context,
-                most(g->plan->quotas.context, least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
+    moe_attempt(
+        g, set_f16_context,
+        moe_most(g->plan->quotas.context, moe_least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
     grow_cache(g, moe_longest_context(g->plan), 2 * USUAL_SNAPSHOTS, 2);
     grow_context(g, MOE_MAX_CONTEXT);
 }
@@ -181,7 +182,7 @@ static void grow_on_cards(const moe_growth *g)
     add_mtp(g);
     moe_hold(plan);
     /* Only where it costs neither context nor weights. */
-    if (plan->quotas.context >= least(WANTED_CONTEXT, moe_longest_context(plan)))
+    if (plan->quotas.context >= moe_least(WANTED_CONTEXT, moe_longest_context(plan)))
         moe_attempt(g, set_f16_context, plan->quotas.context);
 }
 
@@ -215,8 +216,8 @@ static void grow_aside(const moe_growth *g)
     const moe_quotas *quotas = &g->plan->quotas;
     save_one_context(g);
     moe_grow_to(g, set_aside_pages, quotas->aside_pages, moe_pages_for(quotas->context), 1);
-    moe_grow_to(g, set_aside_states, quotas->aside_states, most(quotas->parallel, AUTO_PARALLEL),
-                1);
+    moe_grow_to(g, set_aside_states, quotas->aside_states,
+                moe_most(quotas->parallel, AUTO_PARALLEL), 1);
     grow_cache(g, (int64_t)CACHED_CONTEXTS * quotas->context, CACHED_SNAPSHOTS, 2);
 }
 

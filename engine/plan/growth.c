@@ -55,7 +55,7 @@ void moe_grow_batch(const moe_growth *g, int widest)
 {
     if (!g->plan->settings->batch)
         moe_grow_to(g, moe_set_batch, g->plan->quotas.batch,
-                    least(widest, moe_longest_context(g->plan)), LEAST_BATCH);
+                    moe_least(widest, moe_longest_context(g->plan)), LEAST_BATCH);
 }
 
 void moe_hold(moe_allotment *plan)

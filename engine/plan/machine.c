@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
+
 /*
  * Shares of the fastest core's clock. Favoured cores lead their like by a few percent. The lowest
  * are a laptop's idle island, which lies outside the shared cache.
@@ -76,8 +78,7 @@ static void find_cores(moe_machine *machine)
 int moe_decoding_cores(const moe_machine *machine)
 {
     const int fast = machine->fast_cores ? machine->fast_cores : machine->cores;
-    const int wanted = fast > CORES_THAT_FILL_THE_BUS ? fast : CORES_THAT_FILL_THE_BUS;
-    return wanted < machine->cores ? wanted : machine->cores;
+    return moe_least(moe_most(fast, CORES_THAT_FILL_THE_BUS), machine->cores);
 }
 
 /* The first two numbers in a file. Each is 0 if it is absent, negative or "max". */
@@ -106,7 +107,7 @@ static numbers read_numbers(const char *folder, const char *name)
 static void apply_group(moe_machine *machine, const char *folder)
 {
     static const char *const limits[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
-    for (size_t i = 0; i < sizeof(limits) / sizeof(limits[0]); i++) {
+    for (int i = 0; i < MOE_COUNT(limits); i++) {
         const uint64_t limit = read_numbers(folder, limits[i]).first;
         if (limit && limit < machine->memory)
             machine->memory = limit;

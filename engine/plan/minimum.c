@@ -5,7 +5,8 @@
 
 int moe_longest_context(const moe_allotment *plan)
 {
-    const int trained = most(2, least(plan->weights->shape.trained_context, MOE_MAX_CONTEXT));
+    const int trained =
+        moe_most(2, moe_least(plan->weights->shape.trained_context, MOE_MAX_CONTEXT));
     return plan->settings->context ? plan->settings->context : trained;
 }
 
@@ -18,8 +19,7 @@ void moe_set_context(moe_allotment *plan, int context)
     const int divisor = plan->settings->context ? 4 : 2;
     plan->quotas.context = context;
     plan->quotas.aside_pages = (moe_pages_for(context) + divisor - 1) / divisor;
-    plan->quotas.guest_pages =
-        moe_pages_for(context / 4 < GUEST_TOKENS ? context / 4 : GUEST_TOKENS);
+    plan->quotas.guest_pages = moe_pages_for(moe_least(context / 4, GUEST_TOKENS));
 }
 
 void moe_set_kv(moe_allotment *plan, moe_type automatic)
@@ -50,16 +50,16 @@ static int start_small(moe_allotment *plan, moe_error *err)
         .files = plan->files,
         .left_out = plan->left_out,
         .engine_count = settings->engines};
-    const int parallel = most(settings->parallel, 1);
+    const int parallel = moe_most(settings->parallel, 1);
     plan->quotas = (moe_quotas){
         .parallel = parallel,
-        .batch = settings->batch ? settings->batch : most(parallel, LEAST_BATCH),
+        .batch = settings->batch ? settings->batch : moe_most(parallel, LEAST_BATCH),
         .aside_states = 1,
         .guest_states = 1,
         .cache_bytes = settings->cache_size / (uint64_t)settings->engines,
     };
     moe_set_context(plan, settings->context ? settings->context
-                                            : least(LEAST_CONTEXT, moe_longest_context(plan)));
+                                            : moe_least(LEAST_CONTEXT, moe_longest_context(plan)));
     moe_set_kv(plan, MOE_Q8_0);
     moe_set_least_speculation(plan);
     return 0;
@@ -67,7 +67,7 @@ static int start_small(moe_allotment *plan, moe_error *err)
 
 static int take_share(int *cores, int takers)
 {
-    const int share = most(1, (*cores + takers - 1) / most(takers, 1));
+    const int share = moe_most(1, (*cores + takers - 1) / moe_most(takers, 1));
     *cores -= share;
     return share;
 }
@@ -81,7 +81,7 @@ static void share_cores(const moe_draft *draft)
         automatic += settings->threads ? 0 : settings->engines;
     }
     int all = draft->machine->cores - chosen;
-    int decoding = least(moe_decoding_cores(draft->machine), all);
+    int decoding = moe_least(moe_decoding_cores(draft->machine), all);
     for (int i = 0; i < draft->count; i++)
         for (int engine = 0; engine < draft->plans[i]->engine_count; engine++) {
             const moe_settings *settings = draft->plans[i]->settings;
@@ -200,7 +200,7 @@ static bool layers_leave_usable_context(const moe_draft *draft, moe_allotment *p
 {
     const moe_allotment before = *plan;
     moe_set_budgets(draft, plan, MOE_UP_TO_THE_MARGIN);
-    moe_set_context(plan, least(USABLE_CONTEXT, moe_longest_context(plan)));
+    moe_set_context(plan, moe_least(USABLE_CONTEXT, moe_longest_context(plan)));
     const bool fits = arrange_least(plan, true);
     *plan = before;
     return fits;

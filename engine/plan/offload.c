@@ -54,7 +54,7 @@ void moe_start_offload(const moe_growth *g, int batch)
  */
 static int layers_to_keep_whole(const moe_engine_plan *engine)
 {
-    return most(0, 3 * engine->expert_room - 2 * moe_gpu_layers(engine));
+    return moe_most(0, 3 * engine->expert_room - 2 * moe_gpu_layers(engine));
 }
 
 static void release_layer(moe_allotment *plan, int index)
@@ -97,7 +97,7 @@ void moe_fill_with_cache(moe_allotment *plan)
             const moe_lease *lease = &engine->leases[card];
             const uint64_t left = excess(lease->budget, lease->bytes);
             const uint64_t all = engine->footprint.cpu.experts;
-            placement->cache_bytes[card] = (left < all ? left : all) / MOE_GPU_PAGE * MOE_GPU_PAGE;
+            placement->cache_bytes[card] = moe_least_size(left, all) / MOE_GPU_PAGE * MOE_GPU_PAGE;
         }
         moe_count_cards(engine, plan->weights);
     }

@@ -49,7 +49,7 @@ static merit merit_of(const moe_draft *draft)
         const moe_quotas *quotas = &draft->plans[i]->quotas;
         EACH_ENGINE (engine, draft->plans[i]) {
             sum.of[LAYERS] += (uint64_t)moe_gpu_layers(engine);
-            sum.of[CONTEXT] += (uint64_t)least(quotas->context, WANTED_CONTEXT);
+            sum.of[CONTEXT] += (uint64_t)moe_least(quotas->context, WANTED_CONTEXT);
             sum.of[EXPERTS] += (uint64_t)engine->expert_room;
             sum.of[KV_BYTES] += (uint64_t)moe_pages_for(quotas->context) * quotas->page_bytes;
         }

@@ -34,8 +34,7 @@ static void add_residents(residents *all, const moe_allotment *plan)
 {
     EACH_ENGINE (engine, plan) {
         const moe_placement *placement = &engine->capacity.placement;
-        if (engine->footprint.cpu.dense > all->dense)
-            all->dense = engine->footprint.cpu.dense;
+        all->dense = moe_most_size(all->dense, engine->footprint.cpu.dense);
         int layer = 0;
         while (layer < plan->weights->shape.layers - moe_gpu_layers(engine))
             all->experts[layer++] = true;
@@ -122,5 +121,5 @@ uint64_t moe_ram_for_system(const moe_draft *draft)
     const uint64_t memory = draft->machine->memory;
     if (moe_ram_is_unified(draft))
         return memory / 5;
-    return memory / 8 < SYSTEM_BYTES ? memory / 8 : SYSTEM_BYTES;
+    return moe_least_size(memory / 8, SYSTEM_BYTES);
 }

@@ -69,7 +69,7 @@ static void say_speculation(const writer *out, const moe_allotment *plan)
     if (speculation->drafts)
         say(out, MOE_LOG_NOTICE, "speculation: %s, %s %d drafts a reply and %d a step",
             sources_of(speculation), speculation->steady ? "up to" : "where it pays, up to",
-            least(speculation->depth, speculation->drafts), speculation->drafts);
+            moe_least(speculation->depth, speculation->drafts), speculation->drafts);
     else if (plan->settings->speculate != MOE_SPECULATE_OFF)
         say(out, MOE_LOG_NOTICE, "speculation: off, since no room is left for drafts");
 
@@ -189,7 +189,8 @@ static void say_warnings(const writer *out, const moe_allotment *plan,
             "only %d of the %d layers fit on the GPU with context %d; the others run on the CPU, "
             "which is much slower",
             moe_gpu_layers(engine), shape->layers, plan->quotas.context);
-    if (has_cards(plan) && plan->quotas.context < least(NEEDED_CONTEXT, moe_longest_context(plan)))
+    if (has_cards(plan) &&
+        plan->quotas.context < moe_least(NEEDED_CONTEXT, moe_longest_context(plan)))
         say(out, MOE_LOG_WARN, "the weights leave room for only %d tokens of context; %s",
             plan->quotas.context, way_to_more_context(plan, engine));
     const moe_vault_shape cache = moe_vault_shape_of(&plan->quotas);
@@ -273,8 +274,8 @@ void moe_write_plan(moe_buf *out, const moe_allotment *plan)
     int cpu_experts = 0;
     int gpu_layers = plan->weights->shape.layers;
     EACH_ENGINE (engine, plan) {
-        cpu_experts = most(cpu_experts, cpu_expert_layers(plan, engine));
-        gpu_layers = least(gpu_layers, moe_gpu_layers(engine));
+        cpu_experts = moe_most(cpu_experts, cpu_expert_layers(plan, engine));
+        gpu_layers = moe_least(gpu_layers, moe_gpu_layers(engine));
     }
     char kv[16];
     snprintf(kv, sizeof(kv), plan->key_type == plan->value_type ? "%s" : "%s %s",

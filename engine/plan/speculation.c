@@ -23,13 +23,13 @@ int moe_wanted_drafts(const moe_settings *settings)
     const int all = depth * (settings->parallel ? settings->parallel : USUAL_REPLIES);
     if (settings->speculate == MOE_SPECULATE_OFF)
         return 0;
-    return least(all, settings->speculate == MOE_SPECULATE_AUTO ? most(depth, AUTO_DEPTH)
-                                                                : MOE_MAX_DRAFTS);
+    return moe_least(all, settings->speculate == MOE_SPECULATE_AUTO ? moe_most(depth, AUTO_DEPTH)
+                                                                    : MOE_MAX_DRAFTS);
 }
 
 void moe_set_drafts(moe_allotment *plan, int drafts)
 {
-    plan->quotas.speculation.drafts = least(drafts, plan->quotas.batch - 1);
+    plan->quotas.speculation.drafts = moe_least(drafts, plan->quotas.batch - 1);
 }
 
 void moe_set_mtp(moe_allotment *plan, int used)

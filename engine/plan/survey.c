@@ -15,6 +15,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+
 #define REMEMBERED_LIBRARIES 4
 #define DYING_MS 1000
 
@@ -86,22 +89,15 @@ static _Noreturn void answer(int output, const moe_library_file *file, const moe
 
 /* The parent's side. */
 
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 /* Returns the bytes read, which are too few if the child died, or -1 at the deadline. */
-static ssize_t receive(int input, void *data, size_t size, int64_t deadline)
+static ssize_t receive(int input, void *data, size_t size, double deadline)
 {
     size_t done = 0;
     while (done < size) {
-        const int64_t left = deadline - now_ms();
+        const double left = deadline - moe_now_ms();
         if (left <= 0)
             return -1;
-        if (poll(&(struct pollfd){.fd = input, .events = POLLIN}, 1, (int)left) <= 0)
+        if (poll(&(struct pollfd){.fd = input, .events = POLLIN}, 1, (int)left + 1) <= 0)
             continue;
         const ssize_t got = read(input, (char *)data + done, size - done);
         if (got == 0 || (got < 0 && errno != EINTR))
@@ -112,10 +108,10 @@ static ssize_t receive(int input, void *data, size_t size, int64_t deadline)
 }
 
 /* One that is stuck in the driver cannot even be killed, so this gives up too. */
-static int reap(pid_t child, int64_t deadline)
+static int reap(pid_t child, double deadline)
 {
     int status = 0;
-    while (waitpid(child, &status, WNOHANG) == 0 && now_ms() < deadline)
+    while (waitpid(child, &status, WNOHANG) == 0 && moe_now_ms() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     return status;
 }
@@ -137,11 +133,11 @@ static void tidy(moe_cards *cards)
 
 static bool await_answer(moe_cards *cards, pid_t child, int input, int patience_ms)
 {
-    const int64_t deadline = now_ms() + patience_ms;
+    const double deadline = moe_now_ms() + patience_ms;
     const ssize_t size = receive(input, cards, sizeof(*cards), deadline);
     if (size < 0)
         kill(child, SIGKILL);
-    const int status = reap(child, (size < 0 ? now_ms() : deadline) + DYING_MS);
+    const int status = reap(child, (size < 0 ? moe_now_ms() : deadline) + DYING_MS);
 
     char text[64];
     snprintf(text, sizeof(text), "the NVIDIA driver did not answer within %g s", patience_ms / 1e3);
@@ -254,7 +250,7 @@ static void assume_idle(moe_gpu_info *card, const char *record)
         card->unusable[0] = '\0'; /* a card in exclusive mode refuses a second process */
     else
         idle = card->total > context ? card->total - context : 0;
-    card->free = idle > card->free ? idle : card->free;
+    card->free = moe_most_size(card->free, idle);
 }
 
 static bool recall(const moe_survey *survey, const char *library, moe_cards *cards)

@@ -14,20 +14,20 @@ static int image_tokens(const moe_allotment *plan)
 {
     const moe_tower_input *input = &plan->tower->input;
     const int side = MOE_MERGE * input->patch, chosen = plan->settings->vision.tokens;
-    return most(
-        1, least(chosen ? chosen : MOE_DEFAULT_IMAGE_TOKENS, input->most_pixels / side / side));
+    return moe_most(
+        1, moe_least(chosen ? chosen : MOE_DEFAULT_IMAGE_TOKENS, input->most_pixels / side / side));
 }
 
 int moe_kept_image_rows(const moe_allotment *plan)
 {
     const int tokens = image_tokens(plan);
-    return most(KEPT_IMAGES * tokens, least(LEAST_KEPT_ROWS, plan->quotas.context));
+    return moe_most(KEPT_IMAGES * tokens, moe_least(LEAST_KEPT_ROWS, plan->quotas.context));
 }
 
 int moe_image_budget(const moe_allotment *plan)
 {
     const int tokens = image_tokens(plan);
-    return plan->settings->vision.tokens ? tokens : least(tokens, plan->quotas.context / 2);
+    return plan->settings->vision.tokens ? tokens : moe_least(tokens, plan->quotas.context / 2);
 }
 
 moe_sight_options moe_sight_options_of(const moe_allotment *plan, const moe_engine_plan *engine)

@@ -14,11 +14,6 @@
 #define FAVOURITES 4     /* of the MTP block, to which penalties are applied */
 #define NEGLIGIBLE 10.0F /* below the best logit */
 
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 static moe_transcript transcript_of(const moe_sequence *sequence)
 {
     return (moe_transcript){sequence->task->prompt, sequence->reply, sequence->task->prompt_count};
@@ -60,8 +55,8 @@ static int most_drafts(const moe_scheduler *scheduler, const moe_sequence *seque
 {
     const moe_request *request = sequence->request;
     const int left = moe_reply_limit(scheduler, sequence->task) - sequence->reply_count;
-    const int tokens = least(left, request->spendable / request->sequences);
-    return tokens > 1 ? least(tokens - 1, scheduler->roster.quotas.speculation.depth) : 0;
+    const int tokens = moe_least(left, request->spendable / request->sequences);
+    return tokens > 1 ? moe_least(tokens - 1, scheduler->roster.quotas.speculation.depth) : 0;
 }
 
 /* A copy must stop before an image, which no reply can hold. */
@@ -114,9 +109,10 @@ static bool set_terms(moe_scheduler *scheduler)
     }
     drafter->bill = (moe_bill){.replies = replies};
     drafter->beside_prompts = tokens > replies;
-    drafter->terms = (moe_terms){.room = least(quotas->speculation.drafts, quotas->batch - tokens),
-                                 .parties = parties,
-                                 .purse = FIRST_PURSE + drafter->purse};
+    drafter->terms =
+        (moe_terms){.room = moe_least(quotas->speculation.drafts, quotas->batch - tokens),
+                    .parties = parties,
+                    .purse = FIRST_PURSE + drafter->purse};
     if (!replies || quotas->speculation.steady)
         return replies;
 
@@ -238,7 +234,7 @@ static int guess_round(moe_scheduler *scheduler, int count, moe_error *err)
         moe_guessed *own = &drafter->guessed[i];
         if (!is_in_round(drafter, i)) {
             offer->most =
-                offer->source == MOE_DRAFT_MTP ? least(offer->most, own->count) : offer->most;
+                offer->source == MOE_DRAFT_MTP ? moe_least(offer->most, own->count) : offer->most;
             continue;
         }
         const int at = sequence->reply_count + own->count;
@@ -334,7 +330,7 @@ static void judge_guesses(moe_drafter *drafter, const moe_seat *seat, const moe_
 {
     moe_sequence *sequence = seat->sequence;
     const int32_t *drawn = sequence->reply + sequence->reply_count - seat->drawn;
-    for (int i = 0; i < least(guessed->count, seat->drawn); i++) {
+    for (int i = 0; i < moe_least(guessed->count, seat->drawn); i++) {
         const bool hit = guessed->tokens[i] == drawn[i];
         moe_note_try(&sequence->record.odds, &drafter->odds, moe_kind_at_depth(i), hit);
         moe_note_try(&sequence->record.odds, &drafter->odds, guessed->kinds[i], hit);

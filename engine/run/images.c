@@ -18,8 +18,7 @@ static int look_ahead(moe_sequence *sequence, moe_error *err)
             request->receiver->look(request, index, i, &image->embeddings, err) < 0)
             return -1;
         if (!image->embeddings)
-            sequence->unseen = task->prompt_count -
-                               (image->at > sequence->computed ? image->at : sequence->computed);
+            sequence->unseen = task->prompt_count - moe_most(image->at, sequence->computed);
     }
     return 0;
 }

@@ -1,5 +1,7 @@
 #include "engine/run/odds.h"
 
+#include "engine/base/numbers.h"
+
 /* In tries: how long each remembers, and what a first belief is worth. */
 #define OWN_MEMORY 32.0F
 #define SHARED_MEMORY 128.0F
@@ -34,7 +36,7 @@ int moe_kind_of_copy(int length)
 
 int moe_kind_at_depth(int earlier)
 {
-    return COPY_KINDS + (earlier < DEPTH_KINDS ? earlier : DEPTH_KINDS - 1);
+    return COPY_KINDS + moe_least(earlier, DEPTH_KINDS - 1);
 }
 
 int moe_kind_of_guess(float confidence)

@@ -10,11 +10,6 @@
 /* Less than this is not worth waiting for. */
 #define LEAST_SHARED (2 * MOE_SAVE_SPACING)
 
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 /* Waiting */
 
 /* One that is held up, for whatever reason, must not hold up others. */
@@ -24,7 +19,7 @@ static bool is_on_its_way(const moe_scheduler *scheduler, const moe_sequence *se
     const moe_request *request = sequence->request;
     return sequence->computed < to && !request->paused &&
            sequence->seated_in + !stuck >= scheduler->round &&
-           request->spendable >= least(to - sequence->computed, LEAST_SHARED);
+           request->spendable >= moe_least(to - sequence->computed, LEAST_SHARED);
 }
 
 static bool still_follows(const moe_scheduler *scheduler, const moe_request *request, bool stuck)
@@ -44,7 +39,7 @@ static bool find_leader(const moe_scheduler *scheduler, moe_request *request,
     moe_sequence *other = TAILQ_FIRST(&scheduler->roster.live);
     for (; other; other = TAILQ_NEXT(other, link)) {
         const moe_task *task = other->task;
-        const int most = least(moe_prompt_end(query), task->prompt_count);
+        const int most = moe_least(moe_prompt_end(query), task->prompt_count);
         if (!moe_digests_equal(&other->request->group, &query->group) || most <= best ||
             other->computed >= most)
             continue;

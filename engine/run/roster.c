@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
+
 static int others_states(const moe_quotas *quotas)
 {
     return quotas->parallel - 1 + quotas->aside_states;
@@ -104,7 +106,7 @@ typedef enum {
 /* Two sequences share only pages from their start on. */
 static int shared_pages(const moe_sequence *a, const moe_sequence *b)
 {
-    int low = 0, high = a->page_count < b->page_count ? a->page_count : b->page_count;
+    int low = 0, high = moe_least(a->page_count, b->page_count);
     while (low < high) {
         const int middle = (low + high) / 2;
         if (a->pages[middle] == b->pages[middle])
@@ -113,11 +115,6 @@ static int shared_pages(const moe_sequence *a, const moe_sequence *b)
             high = middle;
     }
     return low;
-}
-
-static int most(int a, int b)
-{
-    return a > b ? a : b;
 }
 
 /*
@@ -133,11 +130,11 @@ static int held_behind(const moe_roster *roster, const moe_sequence *front)
         comes_next &= other->admission == front->admission;
         int *longest = comes_next ? &lent_to_choices : &lent;
         if (other != front)
-            *longest = most(*longest, shared_pages(front, other));
+            *longest = moe_most(*longest, shared_pages(front, other));
     }
-    const int inherited = most(lent, front->task->prompt_count / MOE_PAGE_TOKENS);
+    const int inherited = moe_most(lent, front->task->prompt_count / MOE_PAGE_TOKENS);
     return moe_store_used(roster->pages) - front->page_count + lent +
-           most(0, lent_to_choices - inherited);
+           moe_most(0, lent_to_choices - inherited);
 }
 
 /* Whether the rule lets a sequence, or a newcomer (NULL), take so many more pages and states. */
@@ -186,7 +183,7 @@ static int pages_lent(const moe_roster *roster, const moe_request *request, cons
             continue;
         if (match.verdict == MOE_CACHE_OFF)
             match = moe_cache_match(roster->cache, &query);
-        lent = most(lent, moe_match_shared(&match, other->trail.tip));
+        lent = moe_most(lent, moe_match_shared(&match, other->trail.tip));
     }
     return lent;
 }
@@ -201,8 +198,8 @@ static int pages_alike(const moe_roster *roster, const moe_request *request, con
         if (!may_lend(roster, other, request))
             continue;
         const int common =
-            moe_common_tokens(other->task->prompt, task->prompt, theirs < own ? theirs : own);
-        tokens = most(tokens, common == theirs ? own : common);
+            moe_common_tokens(other->task->prompt, task->prompt, moe_least(theirs, own));
+        tokens = moe_most(tokens, common == theirs ? own : common);
     }
     return tokens / MOE_PAGE_TOKENS;
 }

@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 #define BLOCK 128
 #define LANES 16
 #define DIGIT_BITS 11
@@ -182,7 +184,7 @@ static float *score_to_change(moe_sampler *sampler, int token)
     const int block = token / BLOCK, left = sampler->vocab->count - block * BLOCK;
     if (!sampler->copied[block])
         memcpy(block_of(sampler->copies, block), scores_of(sampler, block),
-               (left < BLOCK ? left : BLOCK) * sizeof(float));
+               moe_least(left, BLOCK) * sizeof(float));
     sampler->copied[block] = true;
     for (int32_t *at = &sampler->waiting[block]; *at; *at = sampler->deferred[*at - 1].next)
         sampler->copies[sampler->deferred[*at - 1].token] = sampler->deferred[*at - 1].score;

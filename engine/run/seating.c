@@ -135,10 +135,8 @@ static void prepare(seating *s)
         party->turn.next_request = first_to_admit(s, TAILQ_FIRST(&party->queue));
         party->claims[MOE_SEATS].active = has_candidate(party);
         const int pages = party->turn.next_sequence ? party->turn.held_pages : 0;
-        if (pages > second)
-            second = pages < most ? pages : most;
-        if (pages > most)
-            most = pages;
+        second = moe_most(second, moe_least(pages, most));
+        most = moe_most(most, pages);
     }
     s->turn_steps = LEAST_TURN + second * MOE_PAGE_TOKENS / TOKENS_MOVED_IN_A_STEP;
     s->weight = moe_parties_weight(&scheduler->parties, MOE_SEATS);

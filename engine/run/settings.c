@@ -5,10 +5,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/numbers.h"
 #include "engine/run/directives.h"
 #include "kernels/kv.h"
-
-#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 /* What follows "key=" in `word`, or NULL. */
 static const char *value_of(const char *word, const char *key)
@@ -123,7 +122,7 @@ static int set_kv_cache(moe_settings *settings, words args, int count, moe_error
 static int parse_switch(const char *word, moe_error *err)
 {
     static const char *const values[] = {"auto", "on", "off"};
-    const int value = find(word, values, COUNT(values));
+    const int value = find(word, values, MOE_COUNT(values));
     return value >= 0 ? value : moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto, on or off", word);
 }
 
@@ -169,7 +168,7 @@ static int set_tool_grammar(moe_settings *settings, words args, int count, moe_e
 {
     static const char *const values[] = {"on", "syntax", "off"};
     (void)count;
-    const int value = find(args[0], values, COUNT(values));
+    const int value = find(args[0], values, MOE_COUNT(values));
     if (value < 0)
         return moe_fail(err, MOE_E_INVALID, "\"%s\" is not on, syntax or off", args[0]);
     settings->tool_grammar = (moe_tool_grammar)value;
@@ -234,7 +233,7 @@ static int set_sampling_key(moe_sampling *sampling, const char *word, moe_error 
     const char *text = value_of(word, "top_k");
     if (text)
         return set_top_k(sampling, text, err);
-    for (int i = 0; i < COUNT(ranges); i++) {
+    for (int i = 0; i < MOE_COUNT(ranges); i++) {
         text = value_of(word, ranges[i].key);
         if (text)
             return set_real(sampling, &ranges[i], text, err);
@@ -315,7 +314,7 @@ static int set_speculate_option(moe_settings *settings, const char *word, moe_er
 static int set_speculate(moe_settings *settings, words args, int count, moe_error *err)
 {
     static const char *const values[] = {"auto", "off", "mtp", "ngram"};
-    const int value = find(args[0], values, COUNT(values));
+    const int value = find(args[0], values, MOE_COUNT(values));
     if (value < 0)
         return moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto, off, mtp or ngram", args[0]);
     settings->speculate = (moe_speculate)value;
@@ -392,7 +391,7 @@ static const struct directive {
 
 static int find_directive(const char *name)
 {
-    for (int i = 0; i < COUNT(directives); i++)
+    for (int i = 0; i < MOE_COUNT(directives); i++)
         if (is(name, directives[i].name))
             return i;
     return -1;
@@ -436,7 +435,7 @@ moe_settings *moe_settings_new(void)
     settings->queue = MOE_DEFAULT_QUEUE;
     settings->gpu.cpu_experts = settings->gpu.layers = MOE_AUTO_LAYERS;
     settings->sampling.top_k = -1;
-    for (int i = 0; i < COUNT(ranges); i++)
+    for (int i = 0; i < MOE_COUNT(ranges); i++)
         *member(&settings->sampling, &ranges[i]) = NAN;
     return settings;
 }
@@ -463,7 +462,7 @@ moe_sampling moe_settings_sampling(const moe_settings *settings, const moe_advic
                             .min_p = advice->min_p,
                             .repetition_penalty = advice->repetition_penalty};
     moe_sampling sampling = settings->sampling;
-    for (int i = 0; i < COUNT(ranges); i++) {
+    for (int i = 0; i < MOE_COUNT(ranges); i++) {
         float *value = member(&sampling, &ranges[i]);
         if (isnan(*value))
             *value = *member(&advised, &ranges[i]);

@@ -3,6 +3,7 @@
 #ifndef MOE_RUN_STEP_H
 #define MOE_RUN_STEP_H
 
+#include "engine/base/numbers.h"
 #include "engine/run/filters.h"
 #include "engine/run/parties.h"
 
@@ -70,14 +71,12 @@ static inline moe_party *moe_first_party(const moe_scheduler *scheduler)
 /* Tokens of the prompt that are neither computed nor part of this step. */
 static inline int moe_prompt_left(const moe_seat *of)
 {
-    const int left = of->sequence->task->prompt_count - of->sequence->computed - of->tokens;
-    return left > 0 ? left : 0;
+    return moe_most(0, of->sequence->task->prompt_count - of->sequence->computed - of->tokens);
 }
 
 static inline int moe_reply_limit(const moe_scheduler *scheduler, const moe_task *task)
 {
-    const int room = scheduler->roster.quotas.context - task->prompt_count;
-    return task->max_tokens < room ? task->max_tokens : room;
+    return moe_least(task->max_tokens, scheduler->roster.quotas.context - task->prompt_count);
 }
 
 /* Fills the seats, and sets what the request of each may spend. */

@@ -12,11 +12,6 @@
 /* Keys get a step's prompt tokens in about this many portions. */
 #define PORTIONS 64
 
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 static moe_party *party_of(const moe_seat *seat)
 {
     return seat->sequence->request->party;
@@ -25,8 +20,8 @@ static moe_party *party_of(const moe_seat *seat)
 /* Prompt tokens that it could still be given. */
 static int appetite(const moe_seat *seat)
 {
-    return least(moe_prompt_left(seat) - seat->sequence->unseen,
-                 seat->sequence->request->spendable);
+    return moe_least(moe_prompt_left(seat) - seat->sequence->unseen,
+                     seat->sequence->request->spendable);
 }
 
 static moe_seat *oldest_prompt(const moe_scheduler *scheduler, const moe_party *party)
@@ -87,7 +82,7 @@ static int prompt_width(const moe_scheduler *scheduler, int decoding, const moe_
 {
     const int batch = scheduler->roster.quotas.batch;
     if (decoding > 0 || a_reply_sits_out(scheduler))
-        return least(narrow_width(scheduler), batch - decoding);
+        return moe_least(narrow_width(scheduler), batch - decoding);
 
     /* A prompt about to end should not wait while a long one fills the rest of the step. */
     int64_t total = 0;
@@ -95,7 +90,7 @@ static int prompt_width(const moe_scheduler *scheduler, int decoding, const moe_
         total += appetite(&scheduler->seats[i]);
     const int left = moe_prompt_left(shortest);
     const bool hurry = total > batch && left <= batch / 2 && appetite(shortest) == left;
-    return hurry ? least(left + narrow_width(scheduler), batch) : batch;
+    return hurry ? moe_least(left + narrow_width(scheduler), batch) : batch;
 }
 
 static moe_party *furthest_behind(const moe_scheduler *scheduler)
@@ -124,7 +119,7 @@ static void divide_among_keys(moe_scheduler *scheduler, int width)
     for (moe_party *party; width > 0 && (party = furthest_behind(scheduler));) {
         moe_claim *claim = &party->claims[MOE_PROMPTS];
         const int tokens =
-            least(least(portion, width), party->turn.prompt_tokens - (int)claim->used);
+            moe_least(moe_least(portion, width), party->turn.prompt_tokens - (int)claim->used);
         width -= tokens;
         claim->used += tokens;
         claim->denied = claim->used < party->turn.prompt_tokens;
@@ -134,7 +129,7 @@ static void divide_among_keys(moe_scheduler *scheduler, int width)
 
 static int give(moe_seat *to, int most)
 {
-    const int tokens = least(appetite(to), most);
+    const int tokens = moe_least(appetite(to), most);
     to->tokens += tokens;
     to->sequence->request->spendable -= tokens;
     return tokens;
@@ -145,7 +140,7 @@ static void divide_within_key(const moe_scheduler *scheduler, const moe_party *p
 {
     const int width = (int)party->claims[MOE_PROMPTS].used;
     moe_seat *next = width > 0 ? oldest_prompt(scheduler, party) : NULL;
-    int given = next ? give(next, (least(width, narrow_width(scheduler)) + 3) / 4) : 0;
+    int given = next ? give(next, (moe_least(width, narrow_width(scheduler)) + 3) / 4) : 0;
     while (given < width && (next = shortest_prompt(scheduler, party)))
         given += give(next, width - given);
 }
@@ -160,7 +155,7 @@ void moe_share_batch(moe_scheduler *scheduler)
             next->tokens = 1;
             decoding++;
         }
-        party_of(next)->turn.prompt_tokens += least(appetite(next), batch + 1);
+        party_of(next)->turn.prompt_tokens += moe_least(appetite(next), batch + 1);
     }
     const moe_seat *shortest = shortest_prompt(scheduler, NULL);
     divide_among_keys(scheduler, shortest ? prompt_width(scheduler, decoding, shortest) : 0);
