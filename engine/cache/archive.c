@@ -7,7 +7,7 @@
 #include <time.h>
 
 #include "engine/base/numbers.h"
-#include "engine/cache/archive_store.h"
+#include "engine/cache/archivist.h"
 
 /* Times of use wait this long for the disk, so that a prompt's many touches make one write. */
 #define DATES_DELAY_SECONDS 2
@@ -20,7 +20,7 @@ typedef enum {
 } archive_job;
 
 struct moe_archive {
-    moe_store store;
+    moe_archivist archivist;
     moe_parcel parcel;
     void (*done)(void *context);
     pthread_t thread;
@@ -39,15 +39,14 @@ static size_t parcel_bytes(size_t page_bytes, size_t snapshot_bytes)
 }
 
 /* As many entries and keys as could fit, up to the largest index. */
-static moe_footprint limit_for(size_t page_bytes, size_t snapshot_bytes, uint64_t max_size)
+static moe_bulk limit_for(size_t page_bytes, size_t snapshot_bytes, uint64_t max_size)
 {
     const size_t least_entry =
         moe_most_size(moe_least_size(page_bytes, snapshot_bytes), MOE_DISK_BLOCK);
     const uint32_t entries = moe_least_size(max_size / least_entry, MOE_LARGEST_INDEX.entries);
     const uint64_t pages =
         moe_least_size(max_size / moe_most_size(page_bytes, 1), MOE_LARGEST_INDEX.keys);
-    return (moe_footprint){max_size, entries,
-                           moe_least_size(pages + entries, MOE_LARGEST_INDEX.keys)};
+    return (moe_bulk){max_size, entries, moe_least_size(pages + entries, MOE_LARGEST_INDEX.keys)};
 }
 
 /* The index of the first listing is freed before the parcel is first used. */
@@ -73,13 +72,13 @@ static void plan_to_save_dates(moe_archive *archive)
 static archive_job next_job(moe_archive *archive)
 {
     pthread_mutex_lock(&archive->lock);
-    while (archive->job == IDLE && !atomic_load(&archive->store.closing)) {
+    while (archive->job == IDLE && !atomic_load(&archive->archivist.closing)) {
         if (!archive->dates_unsaved) {
             pthread_cond_wait(&archive->changed, &archive->lock);
         } else if (pthread_cond_timedwait(&archive->changed, &archive->lock, &archive->dates_due)) {
             archive->dates_unsaved = false;
             pthread_mutex_unlock(&archive->lock);
-            moe_store_save_dates(&archive->store);
+            moe_archivist_save_dates(&archive->archivist);
             pthread_mutex_lock(&archive->lock);
         }
     }
@@ -101,7 +100,7 @@ static void set_job(moe_archive *archive, archive_job job)
 static void *work(void *argument)
 {
     moe_archive *archive = argument;
-    moe_store *store = &archive->store;
+    moe_archivist *archivist = &archive->archivist;
     pthread_setname_np(pthread_self(), "moe archive");
 
     /* A write beyond RLIMIT_FSIZE then fails, and does not end the process. */
@@ -112,24 +111,24 @@ static void *work(void *argument)
 
     for (archive_job job; (job = next_job(archive)) != IDLE;) {
         if (job == LISTING)
-            moe_store_list(store);
+            moe_archivist_list(archivist);
         else if (job == READING)
-            moe_store_read(store, &archive->wanted, &archive->parcel);
+            moe_archivist_read(archivist, &archive->wanted, &archive->parcel);
         else
-            moe_store_write(store, &archive->parcel);
+            moe_archivist_write(archivist, &archive->parcel);
         set_job(archive, IDLE);
-        archive->done(store->context);
+        archive->done(archivist->context);
     }
-    moe_store_save_dates(store);
+    moe_archivist_save_dates(archivist);
     return NULL;
 }
 
 static void free_archive(moe_archive *archive)
 {
-    moe_folder_close(&archive->store.folder);
-    moe_summer_free(archive->store.format.summer);
-    moe_index_free(archive->store.index);
-    moe_index_free(archive->store.found);
+    moe_folder_close(&archive->archivist.folder);
+    moe_summer_free(archive->archivist.format.summer);
+    moe_index_free(archive->archivist.index);
+    moe_index_free(archive->archivist.found);
     pthread_cond_destroy(&archive->changed);
     pthread_mutex_destroy(&archive->lock);
     free(archive->parcel.data);
@@ -139,21 +138,21 @@ static void free_archive(moe_archive *archive)
 static int start(moe_archive *archive, const moe_archive_options *options, moe_error *err)
 {
     const size_t page_bytes = options->page_bytes, snapshot_bytes = options->snapshot_bytes;
-    moe_store *store = &archive->store;
-    if (moe_folder_open(&store->folder, options->path, options->folder, err) < 0)
+    moe_archivist *archivist = &archive->archivist;
+    if (moe_folder_open(&archivist->folder, options->path, options->folder, err) < 0)
         return -1;
-    store->format =
+    archivist->format =
         (moe_entry_format){options->identity, page_bytes, snapshot_bytes, moe_summer_new()};
-    if (!store->format.summer)
+    if (!archivist->format.summer)
         return moe_fail(err, MOE_E_SYSTEM, "OpenSSL does not offer AES-GCM, for checksums");
 
-    store->context = options->context;
-    store->log = options->log;
-    store->limit = limit_for(page_bytes, snapshot_bytes, options->max_size);
-    store->index = moe_index_new(store->limit);
-    store->found = moe_index_new(MOE_LARGEST_INDEX);
+    archivist->context = options->context;
+    archivist->log = options->log;
+    archivist->limit = limit_for(page_bytes, snapshot_bytes, options->max_size);
+    archivist->index = moe_index_new(archivist->limit);
+    archivist->found = moe_index_new(MOE_LARGEST_INDEX);
     archive->parcel.data = malloc(moe_most_size(parcel_bytes(page_bytes, snapshot_bytes), 1));
-    if (!store->index || !store->found || !archive->parcel.data)
+    if (!archivist->index || !archivist->found || !archive->parcel.data)
         return moe_fail_memory(err);
 
     archive->done = options->done;
@@ -188,7 +187,7 @@ void moe_archive_close(moe_archive *archive)
     if (!archive)
         return;
     pthread_mutex_lock(&archive->lock);
-    atomic_store(&archive->store.closing, true);
+    atomic_store(&archive->archivist.closing, true);
     pthread_cond_broadcast(&archive->changed);
     pthread_mutex_unlock(&archive->lock);
     pthread_join(archive->thread, NULL);
@@ -226,17 +225,17 @@ void moe_archive_write(moe_archive *archive)
 bool moe_archive_has(moe_archive *archive, const moe_digest *key)
 {
     moe_entry_id id;
-    return moe_index_find(archive->store.index, key, &id);
+    return moe_index_find(archive->archivist.index, key, &id);
 }
 
 uint32_t moe_archive_tails(moe_archive *archive, const moe_digest *page)
 {
-    return moe_index_tails(archive->store.index, page);
+    return moe_index_tails(archive->archivist.index, page);
 }
 
 void moe_archive_touch(moe_archive *archive, const moe_digest *key)
 {
-    if (!moe_index_touch(archive->store.index, key))
+    if (!moe_index_touch(archive->archivist.index, key))
         return;
     pthread_mutex_lock(&archive->lock);
     plan_to_save_dates(archive);
@@ -245,5 +244,5 @@ void moe_archive_touch(moe_archive *archive, const moe_digest *key)
 
 uint64_t moe_archive_size(moe_archive *archive)
 {
-    return moe_index_usage(archive->store.index).bytes;
+    return moe_index_usage(archive->archivist.index).bytes;
 }

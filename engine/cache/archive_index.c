@@ -28,7 +28,7 @@ typedef struct entry_slot {
 
 struct moe_index {
     pthread_mutex_t lock;
-    moe_footprint limit, usage;
+    moe_bulk limit, usage;
     entry_slot *entries;
     key_slot *keys;
     uint32_t *key_buckets, *snapshot_buckets; /* snapshots go by their parent */
@@ -38,13 +38,13 @@ struct moe_index {
     int64_t way_start; /* entries used since are the last one touched and those on the way to it */
 };
 
-size_t moe_index_bytes(moe_footprint limit)
+size_t moe_index_bytes(moe_bulk limit)
 {
     return sizeof(moe_index) + (limit.entries + 1) * (sizeof(entry_slot) + 2 * sizeof(uint32_t)) +
            (limit.keys + 1) * (sizeof(key_slot) + sizeof(uint32_t));
 }
 
-moe_index *moe_index_new(moe_footprint limit)
+moe_index *moe_index_new(moe_bulk limit)
 {
     moe_index *index = calloc(1, moe_index_bytes(limit));
     if (!index)
@@ -120,10 +120,10 @@ static void describe(const moe_index *index, uint32_t e, moe_parcel *out)
         out->keys[i] = index->keys[k].key;
 }
 
-moe_footprint moe_index_usage(moe_index *index)
+moe_bulk moe_index_usage(moe_index *index)
 {
     pthread_mutex_lock(&index->lock);
-    const moe_footprint usage = index->usage;
+    const moe_bulk usage = index->usage;
     pthread_mutex_unlock(&index->lock);
     return usage;
 }
@@ -223,16 +223,16 @@ bool moe_index_oldest(moe_index *index, const moe_digest *spared, moe_entry_id *
     return found;
 }
 
-static void count_in(moe_footprint *usage, const entry_slot *entry)
+static void count_in(moe_bulk *usage, const entry_slot *entry)
 {
     usage->bytes += entry->bytes;
     usage->entries++;
     usage->keys += entry->count;
 }
 
-moe_footprint moe_index_touch_way(moe_index *index, const moe_digest *parent)
+moe_bulk moe_index_touch_way(moe_index *index, const moe_digest *parent)
 {
-    moe_footprint way = {0};
+    moe_bulk way = {0};
     pthread_mutex_lock(&index->lock);
     uint32_t e = newest_holder(index, parent);
     for (touch(index, e); e; e = index->entries[e].newer)

@@ -14,22 +14,22 @@
 typedef struct moe_index moe_index;
 
 /* What entries take, or may take. */
-typedef struct moe_footprint {
+typedef struct moe_bulk {
     uint64_t bytes;
     uint32_t entries, keys;
-} moe_footprint;
+} moe_bulk;
 
-static inline bool moe_footprint_fits(moe_footprint used, moe_footprint more, moe_footprint limit)
+static inline bool moe_bulk_fits(moe_bulk used, moe_bulk more, moe_bulk limit)
 {
     return used.bytes + more.bytes <= limit.bytes && used.entries + more.entries <= limit.entries &&
            used.keys + more.keys <= limit.keys;
 }
 
-size_t moe_index_bytes(moe_footprint limit);
-moe_index *moe_index_new(moe_footprint limit);
+size_t moe_index_bytes(moe_bulk limit);
+moe_index *moe_index_new(moe_bulk limit);
 void moe_index_free(moe_index *index);
 
-moe_footprint moe_index_usage(moe_index *index);
+moe_bulk moe_index_usage(moe_index *index);
 bool moe_index_find(moe_index *index, const moe_digest *key, moe_entry_id *id); /* the newest */
 uint32_t moe_index_tails(moe_index *index, const moe_digest *page);
 
@@ -53,7 +53,7 @@ void moe_index_move(moe_index *to, moe_index *from);
 bool moe_index_oldest(moe_index *index, const moe_digest *spared, moe_entry_id *id);
 
 /* Touches `parent`, and returns what the entries on the way to it take. */
-moe_footprint moe_index_touch_way(moe_index *index, const moe_digest *parent);
+moe_bulk moe_index_touch_way(moe_index *index, const moe_digest *parent);
 
 void moe_index_evict(moe_index *index, const moe_entry_id *id);
 
