@@ -166,8 +166,7 @@ static int write_all(int fd, const uint8_t *data, size_t size)
     return 0;
 }
 
-/* The kernel would keep an entry's pages at the expense of the weights. It drops only clean ones.
- */
+/* The kernel would keep an entry's pages in place of the weights'. It drops only clean ones. */
 static int close_uncached(int fd)
 {
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);

@@ -42,7 +42,7 @@ static bool aim(const moe_cache *cache, moe_fetch *fetch)
     moe_digest key = *moe_key_of(match.page, &query->group);
     int room = pages_that_fit(cache);
     fetch->target = 0;
-    for (int at = match.page ? moe_position_of(match.page) : 0; at + MOE_PAGE_TOKENS <= last;) {
+    for (int at = moe_end_of(match.page); at + MOE_PAGE_TOKENS <= last;) {
         key = moe_key_after(&key, query->tokens + at, MOE_PAGE_TOKENS);
         at += MOE_PAGE_TOKENS;
         if (at > match.common && (room-- == 0 || !moe_archive_has(cache->disk.archive, &key)))
@@ -97,17 +97,12 @@ typedef struct want {
     moe_digest key;
 } want;
 
-static int start_of(const want *next)
-{
-    return next->page ? moe_position_of(next->page) : 0;
-}
-
 /* Goes on from next->page, and claims all that it passes. */
 static void find_want(moe_cache *cache, const moe_fetch *fetch, uint64_t visit, want *next)
 {
     const moe_digest *group = &fetch->query.group;
     for (;;) {
-        const int at = start_of(next), left = fetch->target - at;
+        const int at = moe_end_of(next->page), left = fetch->target - at;
         next->tokens = fetch->query.tokens + at;
         next->count = moe_least(left, MOE_PAGE_TOKENS);
         moe_node *node = moe_find_child(cache, next->page, group, next->tokens, next->count);
@@ -127,8 +122,7 @@ static void find_want(moe_cache *cache, const moe_fetch *fetch, uint64_t visit, 
 static bool bring_in(moe_cache *cache, const moe_fetch *fetch, const want *next,
                      const uint8_t *data)
 {
-    const moe_vault_shape *ram = &cache->shape.ram;
-    const moe_cell_kind kind = next->count == MOE_PAGE_TOKENS ? MOE_PAGE : MOE_SNAPSHOT;
+    const moe_cell_kind kind = moe_kind_with(next->count);
     moe_node *held = next->page ? next->page : &cache->root;
     held->locks++;
     const int32_t cell = moe_take_cell(cache, kind, INFINITY);
@@ -136,7 +130,7 @@ static bool bring_in(moe_cache *cache, const moe_fetch *fetch, const want *next,
     if (cell == MOE_NOWHERE)
         return false;
     memcpy(moe_vault_data(cache->vault, kind, cell), data,
-           ram->page_bytes + (kind == MOE_SNAPSHOT ? ram->state_bytes : 0));
+           moe_content_bytes(&cache->shape.ram, kind));
     moe_node *node =
         moe_add_child(cache, next->page, &fetch->query.group, next->tokens, next->count);
     node->label.rank = MOE_RANK_PROMPT;
@@ -172,10 +166,10 @@ bool moe_continue_fetch(moe_cache *cache, moe_parcel *parcel)
     find_want(cache, fetch, visit, &next);
     const bool stuck = disk->reading && next.count >= 0 &&
                        (!unpack(cache, fetch, parcel, visit, &next) ||
-                        (next.count >= 0 && start_of(&next) <= reached));
+                        (next.count >= 0 && moe_end_of(next.page) <= reached));
     if (next.count >= 0 && !stuck) {
         disk->reading = true;
-        disk->reached = start_of(&next);
+        disk->reached = moe_end_of(next.page);
         moe_archive_read(disk->archive, &next.key);
         return true;
     }

@@ -21,7 +21,7 @@ static void resume_at(const moe_cache *cache, moe_node *page, const moe_query *q
 static bool find_parting(const moe_cache *cache, const moe_node *last, const moe_query *query,
                          int *common)
 {
-    const int start = last ? moe_position_of(last) : 0;
+    const int start = moe_end_of(last);
     bool parts = false;
     *common = start;
     for (int kind = 0; kind < MOE_CELL_KINDS; kind++)
@@ -43,7 +43,7 @@ static bool find_parting(const moe_cache *cache, const moe_node *last, const moe
 static bool lost_to_eviction(const moe_cache *cache, const moe_node *last, const moe_query *query,
                              const moe_match *match)
 {
-    const int start = last ? moe_position_of(last) : 0;
+    const int start = moe_end_of(last);
     if (start + MOE_PAGE_TOKENS < query->count) {
         const moe_digest next =
             moe_key_after(moe_key_of(last, &query->group), query->tokens + start, MOE_PAGE_TOKENS);

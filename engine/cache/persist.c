@@ -76,12 +76,11 @@ static moe_node *choose_target(moe_cache *cache, double now)
     return best;
 }
 
-/* The first run of pages on the way to the target that the disk lacks. Returns its last, or NULL.
- */
+/* Of the first run of pages to the target that the disk lacks: the last, or NULL. */
 static moe_node *first_run(const moe_cache *cache, int *count)
 {
     const moe_vault_shape *ram = &cache->shape.ram;
-    const int most = moe_parcel_pages(ram->page_bytes, ram->page_bytes + ram->state_bytes);
+    const int most = moe_parcel_pages(ram->page_bytes, moe_content_bytes(ram, MOE_SNAPSHOT));
     moe_node *last = NULL;
     bool in_run = false;
     for (moe_node *page = cache->disk.target->parent; page != &cache->root; page = page->parent) {
@@ -102,15 +101,14 @@ static moe_node *first_run(const moe_cache *cache, int *count)
 /* Returns its size in bytes. */
 static size_t pack(moe_cache *cache, moe_parcel *parcel)
 {
-    const moe_vault_shape *ram = &cache->shape.ram;
     int count = 1;
     const moe_node *node = first_run(cache, &count);
-    const size_t size = ram->page_bytes + (node ? 0 : ram->state_bytes);
-    parcel->is_snapshot = !node;
-    parcel->tail = node ? 0 : cache->disk.target->label.count;
-    parcel->count = count;
     if (!node)
         node = cache->disk.target;
+    const size_t size = moe_content_bytes(&cache->shape.ram, moe_kind_of(node));
+    parcel->is_snapshot = moe_kind_of(node) == MOE_SNAPSHOT;
+    parcel->tail = node->label.count % MOE_PAGE_TOKENS;
+    parcel->count = count;
     for (int i = count - 1; i >= 0; i--, node = node->parent) {
         parcel->parent = node->label.parent;
         parcel->keys[i] = node->label.key;

@@ -26,8 +26,8 @@ static bool is_sound(const find *found)
 {
     const moe_label *label = found->label;
     if (label->count < 0 || label->count > MOE_PAGE_TOKENS || label->depth < 1 ||
-        (label->count == MOE_PAGE_TOKENS) != (found->kind == MOE_PAGE) || label->rank < 0 ||
-        label->rank >= MOE_RANKS || !isfinite(label->era))
+        moe_kind_with(label->count) != found->kind || label->rank < 0 || label->rank >= MOE_RANKS ||
+        !isfinite(label->era))
         return false;
     const moe_digest key = moe_key_after(&label->parent, label->tokens, label->count);
     return moe_digests_equal(&key, &label->key);

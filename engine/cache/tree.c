@@ -11,8 +11,7 @@ int moe_node_count(const moe_cache_shape *shape)
 moe_node *moe_find_child(const moe_cache *cache, const moe_node *page, const moe_digest *group,
                          const int32_t *tokens, int count)
 {
-    const moe_cell_kind kind = count == MOE_PAGE_TOKENS ? MOE_PAGE : MOE_SNAPSHOT;
-    MOE_EACH_CHILD (child, page ? page : &cache->root, kind) {
+    MOE_EACH_CHILD (child, page ? page : &cache->root, moe_kind_with(count)) {
         const moe_label *label = &child->label;
         if (label->count == count && !memcmp(label->tokens, tokens, count * sizeof(*tokens)) &&
             moe_digests_equal(&label->parent, moe_key_of(page, group)))

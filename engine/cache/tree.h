@@ -72,9 +72,14 @@ struct moe_cache {
     moe_disk disk;
 };
 
+static inline moe_cell_kind moe_kind_with(int tokens)
+{
+    return tokens == MOE_PAGE_TOKENS ? MOE_PAGE : MOE_SNAPSHOT;
+}
+
 static inline moe_cell_kind moe_kind_of(const moe_node *node)
 {
-    return node->label.count == MOE_PAGE_TOKENS ? MOE_PAGE : MOE_SNAPSHOT;
+    return moe_kind_with(node->label.count);
 }
 
 /* Tokens from the start to its end. */
@@ -109,6 +114,11 @@ static inline uint8_t *moe_cell_of(const moe_cache *cache, const moe_node *node)
 /* tree.c. A `page` of NULL stands for the start of the group's prompts. */
 
 int moe_node_count(const moe_cache_shape *shape);
+
+static inline int moe_end_of(const moe_node *page)
+{
+    return page ? moe_position_of(page) : 0;
+}
 
 static inline const moe_digest *moe_key_of(const moe_node *page, const moe_digest *group)
 {

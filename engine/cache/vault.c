@@ -53,7 +53,7 @@ struct moe_vault {
 size_t moe_cell_bytes(const moe_vault_shape *shape, moe_cell_kind kind)
 {
     const size_t grain = (size_t)sysconf(_SC_PAGESIZE);
-    const size_t bytes = shape->page_bytes + (kind == MOE_SNAPSHOT ? shape->state_bytes : 0);
+    const size_t bytes = moe_content_bytes(shape, kind);
     return bytes > grain ? (bytes + grain - 1) / grain * grain : grain;
 }
 

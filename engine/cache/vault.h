@@ -30,6 +30,11 @@ typedef struct moe_vault_shape {
     size_t page_bytes, state_bytes;
 } moe_vault_shape;
 
+static inline size_t moe_content_bytes(const moe_vault_shape *shape, moe_cell_kind kind)
+{
+    return shape->page_bytes + (kind == MOE_SNAPSHOT ? shape->state_bytes : 0);
+}
+
 typedef struct moe_vault moe_vault;
 
 /* What a cell takes of the budget, and how many there can be. */
