@@ -14,17 +14,12 @@
 #define FAVOURITES 4     /* of the MTP block, to which penalties are applied */
 #define NEGLIGIBLE 10.0F /* below the best logit */
 
-static moe_transcript transcript_of(const moe_sequence *sequence)
-{
-    return (moe_transcript){sequence->task->prompt, sequence->reply, sequence->task->prompt_count};
-}
-
 /* Offers */
 
 /* Each token tells whether a copy would have been right, so these odds cost no drafts. */
 static void follow_echo(moe_drafter *drafter, moe_sequence *sequence)
 {
-    const moe_transcript text = transcript_of(sequence);
+    const moe_transcript text = moe_transcript_of(sequence);
     const int count = text.prompt_count + sequence->reply_count;
     moe_track_record *record = &sequence->record;
     for (moe_echo *echo = &record->echo; echo->length && record->heard < count; record->heard++) {
@@ -164,8 +159,13 @@ static float penalty_of(const moe_sequence *sequence, int count, int32_t token)
     return uses ? sampling->presence_penalty + sampling->frequency_penalty * (float)uses : 0;
 }
 
-/* The likeliest token after `count` of the reply, and its probability. */
-static moe_guess pick(const moe_sequence *sequence, int count, const moe_guess *guesses, int each)
+typedef struct favourite {
+    int32_t token;
+    float probability;
+} favourite;
+
+/* The likeliest token after `count` of the reply. */
+static favourite pick(const moe_sequence *sequence, int count, const moe_guess *guesses, int each)
 {
     moe_guess top[FAVOURITES + 1] = {0};
     int listed = 0;
@@ -181,14 +181,17 @@ static moe_guess pick(const moe_sequence *sequence, int count, const moe_guess *
     for (const moe_guess *guess = guesses; guess < guesses + each; guess++)
         total += guess->logit > peak - NEGLIGIBLE ? expf(guess->logit - peak) : 0;
 
-    moe_guess best = {top[0].token, 0};
+    int32_t best = top[0].token;
+    float heaviest = 0;
     for (int i = 0; i < listed; i++) {
         const float weight = expf(top[i].logit - peak - penalty_of(sequence, count, top[i].token));
         total += weight - expf(top[i].logit - peak);
-        if (weight > best.logit)
-            best = (moe_guess){top[i].token, weight};
+        if (weight > heaviest) {
+            best = top[i].token;
+            heaviest = weight;
+        }
     }
-    return (moe_guess){best.token, best.logit / total};
+    return (favourite){best, heaviest / total};
 }
 
 static bool is_in_round(const moe_drafter *drafter, int seat)
@@ -238,8 +241,8 @@ static int guess_round(moe_scheduler *scheduler, int count, moe_error *err)
             continue;
         }
         const int at = sequence->reply_count + own->count;
-        const moe_guess best = pick(sequence, at, guesses, each);
-        const int kind = moe_kind_of_guess(best.logit);
+        const favourite best = pick(sequence, at, guesses, each);
+        const int kind = moe_kind_of_guess(best.probability);
         guesses += each;
         sequence->reply[at] = own->tokens[own->count] = best.token;
         offer->chances[own->count] = moe_chance(&sequence->record.odds, &drafter->odds, kind);
@@ -286,7 +289,7 @@ static int guess_all(moe_scheduler *scheduler, moe_error *err)
 static void add_to_chunk(moe_drafter *drafter, moe_seat *seat, const moe_offer *offer)
 {
     moe_sequence *sequence = seat->sequence;
-    const moe_transcript text = transcript_of(sequence);
+    const moe_transcript text = moe_transcript_of(sequence);
     for (int i = 0; offer->source == MOE_DRAFT_COPY && i < offer->count; i++)
         sequence->reply[sequence->reply_count + i] =
             moe_token_at(&text, sequence->record.echo.next + i);

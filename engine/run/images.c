@@ -8,7 +8,7 @@ static int look_ahead(moe_sequence *sequence, moe_error *err)
 {
     const moe_task *task = sequence->task;
     moe_request *request = sequence->request;
-    const int index = (int)(task - request->tasks);
+    const int index = moe_task_index(sequence);
     for (int i = 0, asked = 0; i < task->image_count && !sequence->unseen; i++) {
         moe_image_span *image = &task->images[i];
         if (moe_span_end(image) <= sequence->computed)

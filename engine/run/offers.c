@@ -43,7 +43,7 @@ static double worth(const moe_terms *terms, double gain, int drafts, int rounds)
 }
 
 /* Prices rise in steps, as kernels change their method, so every width is looked at. */
-int moe_choose_drafts(moe_offer *offers, int count, const moe_terms *terms)
+void moe_choose_drafts(moe_offer *offers, int count, const moe_terms *terms)
 {
     for (moe_offer *offer = offers; offer < offers + count; offer++) {
         offer->count = 0;
@@ -69,5 +69,4 @@ int moe_choose_drafts(moe_offer *offers, int count, const moe_terms *terms)
     }
     while (listed > chosen)
         order[--listed]->count--;
-    return chosen;
 }

@@ -23,8 +23,8 @@ typedef struct moe_terms {
     double purse;           /* the most that it may cost */
 } moe_terms;
 
-/* Sets each `count`. Returns their sum. */
-int moe_choose_drafts(moe_offer *offers, int count, const moe_terms *terms);
+/* Sets each `count`. */
+void moe_choose_drafts(moe_offer *offers, int count, const moe_terms *terms);
 
 /* The tokens that a step would give with its first drafts. */
 double moe_offer_yield(const moe_offer *offer, int drafts);

@@ -1,7 +1,4 @@
-/* The scheduler's dealings with the cache: who waits for a prompt, and where a step saves states.
- */
-#include <limits.h>
-
+/* The scheduler's use of the cache: who waits for a prompt, and where a step saves states. */
 #include "engine/run/step.h"
 
 /* A long prefill is saved this often, so that an edit or a crash does not lose all of it. */
@@ -25,9 +22,9 @@ static bool is_on_its_way(const moe_scheduler *scheduler, const moe_sequence *se
 static bool still_follows(const moe_scheduler *scheduler, const moe_request *request, bool stuck)
 {
     const moe_sequence *other = TAILQ_FIRST(&scheduler->roster.live);
-    while (other && other->admission != request->entry.leader)
+    while (other && other->admission != request->arrival.leader)
         other = TAILQ_NEXT(other, link);
-    return other && is_on_its_way(scheduler, other, request->entry.shared, stuck);
+    return other && is_on_its_way(scheduler, other, request->arrival.shared, stuck);
 }
 
 /* Looks for a sequence that is computing more of the prompt, and has it save that. */
@@ -52,25 +49,25 @@ static bool find_leader(const moe_scheduler *scheduler, moe_request *request,
     if (!leader)
         return false;
     /* If it has no room for the branch yet, it is asked again in the next step. */
-    request->entry.leader = moe_add_branch(&leader->trail.itinerary, best) ? leader->admission : 0;
-    request->entry.shared = best;
+    request->arrival.leader =
+        moe_add_branch(&leader->trail.itinerary, best) ? leader->admission : 0;
+    request->arrival.shared = best;
     return true;
 }
 
 bool moe_awaits_prompt(moe_scheduler *scheduler, moe_request *request, bool stuck, moe_match *match)
 {
     moe_cache *cache = scheduler->roster.cache;
-    const moe_task *task = &request->tasks[request->next_task];
-    const moe_query query = moe_query_of(request, task);
+    const moe_query query = moe_next_query(request);
     if (!cache)
         return false;
     if (still_follows(scheduler, request, stuck))
         return true;
     *match = moe_cache_match(cache, &query);
-    if (moe_roster_has_room(&scheduler->roster, task, match) &&
-        moe_cache_fetches(cache, &request->entry.fetch, &query))
+    if (moe_roster_has_room(&scheduler->roster, moe_next_task(request), match) &&
+        moe_cache_fetches(cache, &request->arrival.fetch, &query))
         return true;
-    if (request->entry.fetch.brought && match->verdict == MOE_CACHE_HIT)
+    if (request->arrival.fetch.brought && match->verdict == MOE_CACHE_HIT)
         match->verdict = MOE_CACHE_DISK;
     return find_leader(scheduler, request, &query, match->tokens, stuck);
 }
@@ -86,7 +83,7 @@ bool moe_yields_to_disk(moe_scheduler *scheduler)
 
 void moe_note_outcome(moe_request *request, const moe_match *match)
 {
-    const moe_query query = moe_query_of(request, &request->tasks[request->next_task]);
+    const moe_query query = moe_next_query(request);
     const moe_mark *mark = moe_mark_of(&query, match->common);
     if (request->next_task == 0)
         request->outcome = (moe_cache_outcome){.verdict = match->verdict,
@@ -94,7 +91,7 @@ void moe_note_outcome(moe_request *request, const moe_match *match)
                                                .has_messages = mark,
                                                .message = mark ? mark->message : 0};
     request->cached += (uint64_t)match->tokens;
-    request->entry = (struct moe_arrival){0};
+    request->arrival = (struct moe_arrival){0};
 }
 
 /* Saving */

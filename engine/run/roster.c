@@ -172,9 +172,9 @@ static bool may_lend(const moe_roster *roster, const moe_sequence *other, const 
 }
 
 /* The pages of a prompt that the others hold already. */
-static int pages_lent(const moe_roster *roster, const moe_request *request, const moe_task *task)
+static int pages_lent(const moe_roster *roster, const moe_request *request)
 {
-    const moe_query query = moe_query_of(request, task);
+    const moe_query query = moe_next_query(request);
     moe_match match = {0};
     int lent = 0;
     const moe_sequence *other = TAILQ_FIRST(&roster->live);
@@ -189,8 +189,9 @@ static int pages_lent(const moe_roster *roster, const moe_request *request, cons
 }
 
 /* At least as many, and quicker to tell for each request of a long queue. */
-static int pages_alike(const moe_roster *roster, const moe_request *request, const moe_task *task)
+static int pages_alike(const moe_roster *roster, const moe_request *request)
 {
+    const moe_task *task = moe_next_task(request);
     int tokens = 0;
     const moe_sequence *other = TAILQ_FIRST(&roster->live);
     for (; other; other = TAILQ_NEXT(other, link)) {
@@ -204,30 +205,31 @@ static int pages_alike(const moe_roster *roster, const moe_request *request, con
     return tokens / MOE_PAGE_TOKENS;
 }
 
-static verdict may_enter(const moe_roster *roster, const moe_request *request, const moe_task *task,
+static verdict may_enter(const moe_roster *roster, const moe_request *request,
                          moe_standing standing)
 {
+    const moe_task *task = moe_next_task(request);
     const int kept = standing.states > 0 ? roster->quotas.guest_states : 0;
     if (roster->spare_count < task->choices + kept)
         return REFUSED;
     const int pages = moe_pages_for(task->prompt_count);
     const verdict answer = may_take(roster, NULL, standing, pages, 1);
     if (answer != REFUSED ||
-        may_take(roster, NULL, standing, pages - pages_alike(roster, request, task), 1) == REFUSED)
+        may_take(roster, NULL, standing, pages - pages_alike(roster, request), 1) == REFUSED)
         return answer;
-    return may_take(roster, NULL, standing, pages - pages_lent(roster, request, task), 1);
+    return may_take(roster, NULL, standing, pages - pages_lent(roster, request), 1);
 }
 
 bool moe_roster_has_memory(const moe_roster *roster, const moe_request *request,
                            moe_standing standing)
 {
-    return may_enter(roster, request, &request->tasks[request->next_task], standing) != REFUSED;
+    return may_enter(roster, request, standing) != REFUSED;
 }
 
 moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_request *request,
                              moe_standing standing)
 {
-    const moe_task *task = &request->tasks[request->next_task];
+    const moe_task *task = moe_next_task(request);
     const bool lacks_room = moe_store_room(roster->pages) < moe_pages_for(task->prompt_count);
     if (moe_store_room(roster->states) < 1 || (lacks_room && !roster->cache))
         return MOE_NO_ROOM;
@@ -297,14 +299,13 @@ moe_fit moe_roster_seat(moe_roster *roster, moe_sequence *sequence, moe_standing
 }
 
 /* Lists it before `next`, or last (NULL). */
-static moe_sequence *enrol(moe_roster *roster, moe_request *request, const moe_task *task,
-                           int choice, moe_sequence *next)
+static moe_sequence *enrol(moe_roster *roster, moe_request *request, int choice, moe_sequence *next)
 {
     moe_sequence *sequence = TAILQ_FIRST(&roster->spare);
     TAILQ_REMOVE(&roster->spare, sequence, link);
     roster->spare_count--;
     *sequence = (moe_sequence){.request = request,
-                               .task = task,
+                               .task = moe_next_task(request),
                                .choice = choice,
                                .admission = roster->admissions,
                                .reply = sequence->reply,
@@ -317,23 +318,24 @@ static moe_sequence *enrol(moe_roster *roster, moe_request *request, const moe_t
     return sequence;
 }
 
-moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_task *task,
-                         const moe_match *match, moe_standing standing, moe_sequence **first)
+moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_match *match,
+                         moe_standing standing, moe_sequence **first)
 {
+    const moe_task *task = moe_next_task(request);
     const int pages = moe_pages_for(task->prompt_count);
     if (moe_store_room(roster->states) < 1 || !moe_roster_has_room(roster, task, match))
         return MOE_NO_ROOM;
-    const verdict answer = may_enter(roster, request, task, standing);
+    const verdict answer = may_enter(roster, request, standing);
     if (answer == REFUSED)
         return MOE_NO_MEMORY;
 
     roster->admissions++;
     moe_sequence *next = answer == GRANTED_IN_FRONT ? TAILQ_FIRST(&roster->live) : NULL;
-    moe_sequence *sequence = enrol(roster, request, task, 0, next);
+    moe_sequence *sequence = enrol(roster, request, 0, next);
     for (int choice = 1; choice < task->choices; choice++)
-        enrol(roster, request, task, choice, next);
+        enrol(roster, request, choice, next);
     if (roster->cache) {
-        const moe_query query = moe_query_of(request, task);
+        const moe_query query = moe_next_query(request);
         moe_trail_enter(roster->cache, &sequence->trail, &query, match, sequence->pages);
         sequence->page_count = sequence->trail.pages;
         sequence->computed = sequence->cached = match->tokens;
@@ -397,12 +399,11 @@ void moe_roster_fork(moe_roster *roster, const moe_sequence *first)
 /* Those from the end of its trail up to `end`, or a page of them. */
 static moe_tail tail_of(const moe_sequence *sequence, int end)
 {
-    const int start = sequence->trail.pages * MOE_PAGE_TOKENS,
-              prompt = sequence->task->prompt_count;
+    const moe_transcript text = moe_transcript_of(sequence);
+    const int start = sequence->trail.pages * MOE_PAGE_TOKENS;
     moe_tail tail = {0};
     for (int at = start; at < end && tail.count < MOE_PAGE_TOKENS; at++)
-        tail.tokens[tail.count++] =
-            at < prompt ? sequence->task->prompt[at] : sequence->reply[at - prompt];
+        tail.tokens[tail.count++] = moe_token_at(&text, at);
     if (tail.count > 0)
         tail.page = sequence->pages[sequence->trail.pages];
     return tail;

@@ -58,8 +58,24 @@ static inline int moe_most_stops(const moe_quotas *quotas)
     return quotas->batch / MOE_SAVE_SPACING + quotas->parallel;
 }
 
-static inline moe_query moe_query_of(const moe_request *request, const moe_task *task)
+static inline int moe_task_index(const moe_sequence *sequence)
 {
+    return (int)(sequence->task - sequence->request->tasks);
+}
+
+static inline moe_transcript moe_transcript_of(const moe_sequence *sequence)
+{
+    return (moe_transcript){sequence->task->prompt, sequence->reply, sequence->task->prompt_count};
+}
+
+static inline const moe_task *moe_next_task(const moe_request *request)
+{
+    return &request->tasks[request->next_task];
+}
+
+static inline moe_query moe_next_query(const moe_request *request)
+{
+    const moe_task *task = moe_next_task(request);
     return (moe_query){request->group, task->prompt, task->prompt_count, task->marks,
                        task->mark_count};
 }
@@ -106,8 +122,8 @@ double moe_roster_part(const moe_roster *roster, int pages, int states);
  */
 void moe_roster_unseat_all(moe_roster *roster);
 moe_fit moe_roster_seat(moe_roster *roster, moe_sequence *sequence, moe_standing standing);
-moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_task *task,
-                         const moe_match *match, moe_standing standing, moe_sequence **first);
+moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_match *match,
+                         moe_standing standing, moe_sequence **first);
 void moe_roster_settle(moe_roster *roster);
 
 /* Gives a seated sequence one more page, if nothing else has to wait for that. */

@@ -141,7 +141,7 @@ void moe_scheduler_cancel(moe_scheduler *scheduler, moe_request *request)
         TAILQ_REMOVE(&request->party->queue, request, link);
     request->next_task = request->task_count;
     if (scheduler->roster.cache)
-        moe_cache_withdraw(scheduler->roster.cache, &request->entry.fetch);
+        moe_cache_withdraw(scheduler->roster.cache, &request->arrival.fetch);
 
     moe_sequence *next = TAILQ_FIRST(&scheduler->roster.live);
     while (request->sequences > 0) {
@@ -263,8 +263,7 @@ static void finish(moe_scheduler *scheduler, moe_sequence *sequence, moe_finish 
                                  .cached_tokens = sequence->cached,
                                  .drafted = sequence->record.drafted,
                                  .accepted = sequence->record.accepted};
-    request->receiver->finish(request, (int)(sequence->task - request->tasks), sequence->choice,
-                              why, &timings);
+    request->receiver->finish(request, moe_task_index(sequence), sequence->choice, why, &timings);
     moe_roster_remove(&scheduler->roster, sequence);
     if (request->sequences == 0 && request->next_task == request->task_count)
         end(scheduler, request, NULL);
@@ -289,7 +288,7 @@ static void extend(moe_scheduler *scheduler, moe_sequence *sequence, const moe_s
     sequence->reply[sequence->reply_count++] = sampled.chosen.token;
     request->charged++;
 
-    const int index = (int)(task - request->tasks);
+    const int index = moe_task_index(sequence);
     if (request->receiver->token(request, index, sequence->choice, &sampled) || sampled.is_stop)
         finish(scheduler, sequence, MOE_FINISH_STOP, now);
     else if (sequence->reply_count == moe_reply_limit(scheduler, task))
@@ -402,6 +401,7 @@ int moe_scheduler_step(moe_scheduler *scheduler, moe_error *err)
     count_work(scheduler, now - began);
     moe_measure_step(scheduler, scheduler->work.prompt_tokens, now - began);
     scheduler->yields_till = scheduler->work.prompt_tokens > 0 ? now + (now - began) : now;
-    return deliver(scheduler, now, err) < 0 || moe_settle_drafts(scheduler, began, err) < 0 ? -1
-                                                                                            : 1;
+    if (deliver(scheduler, now, err) < 0 || moe_settle_drafts(scheduler, began, err) < 0)
+        return -1;
+    return 1;
 }

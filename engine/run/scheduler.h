@@ -119,7 +119,7 @@ struct moe_request {
         uint64_t leader; /* the admission whose prompt it waits for, or 0 */
         int shared;      /* tokens of that */
         int no_room_at;  /* 1 + the room at which it last did not fit, or 0 */
-    } entry;
+    } arrival;
 };
 
 typedef struct moe_scheduler moe_scheduler;

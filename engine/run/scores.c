@@ -18,8 +18,8 @@ static void constrain(const moe_scheduler *scheduler, moe_seat *seat)
     seat->constraint =
         (moe_constraint){.mask = scheduler->masks + (size_t)(seat - scheduler->seats) * words};
     if (request->receiver->constrain)
-        request->receiver->constrain(request, (int)(sequence->task - request->tasks),
-                                     sequence->choice, &seat->constraint);
+        request->receiver->constrain(request, moe_task_index(sequence), sequence->choice,
+                                     &seat->constraint);
 }
 
 /* A draft's row counts only if the drafts up to it are accepted. Its mask is not known yet. */

@@ -223,12 +223,11 @@ static bool must_wait(const seating *s, const moe_party *party, const moe_task *
              moe_roster_is_guest(&s->scheduler->roster, task, standing_of(party, NULL)));
 }
 
-/* Matching a long prompt takes a while, so one that did not fit is tried again only in other room.
- */
+/* Matching a long prompt is slow, so one that did not fit is tried again only in other room. */
 static moe_fit fit_of(const seating *s, const moe_party *party, const moe_request *request)
 {
     const moe_roster *roster = &s->scheduler->roster;
-    if (request->entry.no_room_at == 1 + moe_store_room(roster->pages))
+    if (request->arrival.no_room_at == 1 + moe_store_room(roster->pages))
         return MOE_NO_ROOM;
     return moe_roster_may_admit(roster, request, standing_of(party, NULL));
 }
@@ -242,8 +241,7 @@ typedef enum {
 /* A request with more tasks goes to the back, so that it takes turns with the others. */
 static admission admit(const seating *s, moe_party *party, moe_request *request)
 {
-    const moe_task *task = &request->tasks[request->next_task];
-    if (must_wait(s, party, task)) {
+    if (must_wait(s, party, moe_next_task(request))) {
         party->turn.lacks_memory = true;
         return REFUSED;
     }
@@ -254,8 +252,8 @@ static admission admit(const seating *s, moe_party *party, moe_request *request)
     if (fit == MOE_FITS) {
         if (moe_awaits_prompt(s->scheduler, request, s->stuck, &match))
             return DEFERRED;
-        fit = moe_roster_admit(roster, request, task, &match, standing_of(party, NULL), &first);
-        request->entry.no_room_at = 1 + moe_store_room(roster->pages);
+        fit = moe_roster_admit(roster, request, &match, standing_of(party, NULL), &first);
+        request->arrival.no_room_at = 1 + moe_store_room(roster->pages);
     }
     if (!record_fit(s->scheduler, party, first, fit))
         return REFUSED;
@@ -308,8 +306,7 @@ static bool lacks_memory(const seating *s, const moe_party *party)
     const moe_request *request = first_to_admit(s, TAILQ_FIRST(&party->queue));
     if (party->turn.lacks_memory || !request)
         return party->turn.lacks_memory;
-    const moe_task *task = &request->tasks[request->next_task];
-    return must_wait(s, party, task) ||
+    return must_wait(s, party, moe_next_task(request)) ||
            !moe_roster_has_memory(&s->scheduler->roster, request, standing_of(party, NULL));
 }
 

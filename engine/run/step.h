@@ -1,5 +1,8 @@
-/* The inside of a scheduler: seating.c chooses who runs, widths.c with how many tokens, reuse.c
- * what is saved of them, drafts.c adds drafts, and scores.c fetches what they sample from. */
+/*
+ * The inside of a scheduler: seating.c chooses who runs, images.c how far a prompt can go, widths.c
+ * with how many tokens and reuse.c what is saved of them. drafts.c adds drafts, and scores.c
+ * fetches what they sample from.
+ */
 #ifndef MOE_RUN_STEP_H
 #define MOE_RUN_STEP_H
 
