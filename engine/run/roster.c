@@ -3,12 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
-
-static int others_states(const moe_quotas *quotas)
-{
-    return quotas->parallel - 1 + quotas->aside_states;
-}
+#include "engine/run/deadlock.h"
 
 /*
  * Each store has a unit beyond the first's share and the others'. When the first's prompt forks,
@@ -23,13 +18,13 @@ static moe_store_shape page_shape(const moe_quotas *quotas)
 
 static moe_store_shape state_shape(const moe_quotas *quotas)
 {
-    const int others = others_states(quotas) + quotas->guest_states;
+    const int others = moe_others_states(quotas) + quotas->guest_states;
     return (moe_store_shape){1 + others + 1, quotas->parallel, quotas->state_bytes};
 }
 
 static int sequence_count(const moe_quotas *quotas)
 {
-    return others_states(quotas) + quotas->guest_states + 2 * MOE_MAX_CHOICES;
+    return moe_others_states(quotas) + quotas->guest_states + 2 * MOE_MAX_CHOICES;
 }
 
 static size_t sequence_bytes(const moe_quotas *quotas)
@@ -97,133 +92,10 @@ void moe_roster_free(moe_roster *roster)
     free(roster->memory);
 }
 
-typedef enum {
-    REFUSED,
-    GRANTED,
-    GRANTED_IN_FRONT,
-} verdict;
-
-/* Two sequences share only pages from their start on. */
-static int shared_pages(const moe_sequence *a, const moe_sequence *b)
-{
-    int low = 0, high = moe_least(a->page_count, b->page_count);
-    while (low < high) {
-        const int middle = (low + high) / 2;
-        if (a->pages[middle] == b->pages[middle])
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/*
- * What the others would hold if it were first. The choices that come next after it will each be
- * first in turn, so the prompt that they all have is not counted.
- */
-static int held_behind(const moe_roster *roster, const moe_sequence *front)
-{
-    int lent = 0, lent_to_choices = 0;
-    bool comes_next = true;
-    const moe_sequence *other = TAILQ_FIRST(&roster->live);
-    for (; other; other = TAILQ_NEXT(other, link)) {
-        comes_next &= other->admission == front->admission;
-        int *longest = comes_next ? &lent_to_choices : &lent;
-        if (other != front)
-            *longest = moe_most(*longest, shared_pages(front, other));
-    }
-    const int inherited = moe_most(lent, front->task->prompt_count / MOE_PAGE_TOKENS);
-    return moe_store_used(roster->pages) - front->page_count + lent +
-           moe_most(0, lent_to_choices - inherited);
-}
-
-/* Whether the rule lets a sequence, or a newcomer (NULL), take so many more pages and states. */
-static verdict may_take(const moe_roster *roster, const moe_sequence *sequence,
-                        moe_standing standing, int pages, int states)
-{
-    const moe_quotas *quotas = &roster->quotas;
-    const moe_sequence *first = TAILQ_FIRST(&roster->live);
-    if (sequence == first)
-        return GRANTED;
-
-    const int others = moe_store_used(roster->states) - 1 + states;
-    const bool few_states = states == 0 || standing.states + states <= quotas->guest_states;
-    const bool states_fit =
-        others <= others_states(quotas) + (few_states ? quotas->guest_states : 0);
-    if (states > 0 && !states_fit)
-        return REFUSED;
-
-    const bool few_pages = standing.pages + pages <= quotas->guest_pages;
-    const int limit = quotas->aside_pages + (few_pages ? quotas->guest_pages : 0);
-    if (pages == 0 || held_behind(roster, first) + pages <= limit)
-        return GRANTED;
-
-    const int behind =
-        sequence ? held_behind(roster, sequence) + pages : moe_store_used(roster->pages);
-    const bool leads = standing.may_lead && states_fit && behind <= quotas->aside_pages;
-    return leads ? GRANTED_IN_FRONT : REFUSED;
-}
-
-/* Whether its pages are the tree's, and count among the others' whichever sequence has them too. */
-static bool may_lend(const moe_roster *roster, const moe_sequence *other, const moe_request *to)
-{
-    return other->admission != TAILQ_FIRST(&roster->live)->admission && other->trail.restored &&
-           moe_digests_equal(&other->request->group, &to->group);
-}
-
-/* The pages of a prompt that the others hold already. */
-static int pages_lent(const moe_roster *roster, const moe_request *request)
-{
-    const moe_query query = moe_next_query(request);
-    moe_match match = {0};
-    int lent = 0;
-    const moe_sequence *other = TAILQ_FIRST(&roster->live);
-    for (; other; other = TAILQ_NEXT(other, link)) {
-        if (!may_lend(roster, other, request))
-            continue;
-        if (match.verdict == MOE_CACHE_OFF)
-            match = moe_cache_match(roster->cache, &query);
-        lent = moe_most(lent, moe_match_shared(&match, other->trail.tip));
-    }
-    return lent;
-}
-
-/* At least as many, and quicker to tell for each request of a long queue. */
-static int pages_alike(const moe_roster *roster, const moe_request *request)
-{
-    const moe_task *task = moe_next_task(request);
-    int tokens = 0;
-    const moe_sequence *other = TAILQ_FIRST(&roster->live);
-    for (; other; other = TAILQ_NEXT(other, link)) {
-        const int theirs = other->task->prompt_count, own = task->prompt_count - 1;
-        if (!may_lend(roster, other, request))
-            continue;
-        const int common =
-            moe_common_tokens(other->task->prompt, task->prompt, moe_least(theirs, own));
-        tokens = moe_most(tokens, common == theirs ? own : common);
-    }
-    return tokens / MOE_PAGE_TOKENS;
-}
-
-static verdict may_enter(const moe_roster *roster, const moe_request *request,
-                         moe_standing standing)
-{
-    const moe_task *task = moe_next_task(request);
-    const int kept = standing.states > 0 ? roster->quotas.guest_states : 0;
-    if (roster->spare_count < task->choices + kept)
-        return REFUSED;
-    const int pages = moe_pages_for(task->prompt_count);
-    const verdict answer = may_take(roster, NULL, standing, pages, 1);
-    if (answer != REFUSED ||
-        may_take(roster, NULL, standing, pages - pages_alike(roster, request), 1) == REFUSED)
-        return answer;
-    return may_take(roster, NULL, standing, pages - pages_lent(roster, request), 1);
-}
-
 bool moe_roster_has_memory(const moe_roster *roster, const moe_request *request,
                            moe_standing standing)
 {
-    return may_enter(roster, request, standing) != REFUSED;
+    return moe_may_enter(roster, request, standing) != MOE_REFUSED;
 }
 
 moe_fit moe_roster_may_admit(const moe_roster *roster, const moe_request *request,
@@ -280,11 +152,11 @@ moe_fit moe_roster_seat(moe_roster *roster, moe_sequence *sequence, moe_standing
     const int room = moe_store_unpinned(roster->pages, sequence->pages, kept) + new_pages;
     if (moe_store_room(roster->states) < 1 || moe_store_room(roster->pages) < room)
         return MOE_NO_ROOM;
-    const verdict answer = may_take(roster, sequence, standing, new_pages, copies_state);
-    if (answer == REFUSED)
+    const moe_grant answer = moe_may_take(roster, sequence, standing, new_pages, copies_state);
+    if (answer == MOE_REFUSED)
         return MOE_NO_MEMORY;
 
-    if (answer == GRANTED_IN_FRONT) {
+    if (answer == MOE_GRANTED_IN_FRONT) {
         TAILQ_REMOVE(&roster->live, sequence, link);
         TAILQ_INSERT_HEAD(&roster->live, sequence, link);
     }
@@ -325,12 +197,12 @@ moe_fit moe_roster_admit(moe_roster *roster, moe_request *request, const moe_mat
     const int pages = moe_pages_for(task->prompt_count);
     if (moe_store_room(roster->states) < 1 || !moe_roster_has_room(roster, task, match))
         return MOE_NO_ROOM;
-    const verdict answer = may_enter(roster, request, standing);
-    if (answer == REFUSED)
+    const moe_grant answer = moe_may_enter(roster, request, standing);
+    if (answer == MOE_REFUSED)
         return MOE_NO_MEMORY;
 
     roster->admissions++;
-    moe_sequence *next = answer == GRANTED_IN_FRONT ? TAILQ_FIRST(&roster->live) : NULL;
+    moe_sequence *next = answer == MOE_GRANTED_IN_FRONT ? TAILQ_FIRST(&roster->live) : NULL;
     moe_sequence *sequence = enrol(roster, request, 0, next);
     for (int choice = 1; choice < task->choices; choice++)
         enrol(roster, request, choice, next);
@@ -360,7 +232,8 @@ void moe_roster_settle(moe_roster *roster)
 bool moe_roster_stretch(moe_roster *roster, moe_sequence *sequence)
 {
     const moe_standing no_guest = {.pages = roster->quotas.guest_pages};
-    if (moe_store_room(roster->pages) < 1 || may_take(roster, sequence, no_guest, 1, 0) != GRANTED)
+    if (moe_store_room(roster->pages) < 1 ||
+        moe_may_take(roster, sequence, no_guest, 1, 0) != MOE_GRANTED)
         return false;
     int32_t *added = &sequence->pages[sequence->page_count++];
     *added = moe_store_take(roster->pages);
@@ -459,7 +332,8 @@ bool moe_roster_audit(const moe_roster *roster)
     }
     const moe_sequence *first = TAILQ_FIRST(&roster->live);
     const moe_store_shape shape = page_shape(&roster->quotas);
-    if (first && held_behind(roster, first) - books.page_references > shape.units - shape.places)
+    if (first &&
+        moe_held_behind(roster, first) - books.page_references > shape.units - shape.places)
         return false;
     return sequences == sequence_count(&roster->quotas) && books.trails == 0 &&
            moe_store_audit(roster->pages, pages, books.kept_pages) &&

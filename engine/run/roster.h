@@ -1,14 +1,4 @@
-/*
- * The admitted sequences, and the pages and states that they hold.
- *
- * One rule prevents deadlock: all sequences but the first together hold no more than can be set
- * aside. The first can therefore always grow to the whole context, and when it ends the rule
- * holds for the next. A sequence that would break the rule goes to the front if the rule then
- * holds and it is its key's oldest, and otherwise waits. So each key's are in order of age.
- * A page that the first shares with another sequence counts as that one's, which may outlast it.
- *
- * The last of the room to set aside is for guests: keys that hold next to nothing.
- */
+/* The admitted sequences, and the pages and states that they hold within deadlock.h's rule. */
 #ifndef MOE_RUN_ROSTER_H
 #define MOE_RUN_ROSTER_H
 
