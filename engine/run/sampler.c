@@ -1,8 +1,6 @@
 /*
- * Nothing is sorted. The maximum of each block of scores tells which blocks can hold a candidate,
- * and top-k and top-p each find their cut-off by radix selection. Loops over the whole vocabulary
- * have a fixed length and separate lanes, which lets the compiler vectorize them at -O2. Logits are
- * read where they lie, and a block is copied only to be changed.
+ * The maximum of each block of scores tells which blocks can hold a candidate. Logits are read
+ * where they lie, and a block is copied only to be changed.
  */
 #include "engine/run/sampler.h"
 
@@ -12,11 +10,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-
-#define BLOCK 128
-#define LANES 16
-#define DIGIT_BITS 11
-#define DIGITS (1 << DIGIT_BITS)
+#include "engine/run/blocks.h"
 
 /* A token this far below the best, after temperature, has odds under 1e-13 and is left out. */
 #define NEGLIGIBLE 30.0F
@@ -40,16 +34,10 @@ struct moe_sampler {
     int32_t *unused;
     int unused_count;
     moe_candidates candidates; /* the weights hold scores at first */
-    double histogram[DIGITS];
-    int32_t *waiting; /* [blocks]: like `next`, of a block that is not copied */
+    int32_t *waiting;          /* [blocks]: like `next`, of a block that is not copied */
     deferred deferred[MOST_DEFERRED];
     int deferred_count;
 };
-
-static int blocks_for(int count)
-{
-    return (count + BLOCK - 1) / BLOCK;
-}
 
 size_t moe_sampler_bytes(int tokens)
 {
@@ -90,85 +78,6 @@ void moe_sampler_free(moe_sampler *sampler)
 const moe_candidates *moe_sampler_candidates(const moe_sampler *sampler)
 {
     return &sampler->candidates;
-}
-
-/* Arithmetic on whole blocks */
-
-static float larger(float a, float b)
-{
-    return a > b ? a : b;
-}
-
-static uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof(bits));
-    return bits;
-}
-
-static float from_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof(value));
-    return value;
-}
-
-static float *block_of(float *values, int block)
-{
-    return values + (size_t)block * BLOCK;
-}
-
-static bool block_is_broken(const float *scores)
-{
-    int sound = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < BLOCK; i++)
-        sound += scores[i] < INFINITY;
-    return sound < BLOCK;
-}
-
-static float block_peak(const float *scores)
-{
-    float lanes[LANES];
-    memcpy(lanes, scores, sizeof(lanes));
-    for (int i = LANES; i < BLOCK; i += LANES)
-#pragma GCC unroll 4
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] = larger(lanes[lane], scores[i + lane]);
-    for (int lane = 1; lane < LANES; lane++)
-        lanes[0] = larger(lanes[0], lanes[lane]);
-    return lanes[0];
-}
-
-/* Replaces each x, which is at most `peak`, by exp((x - peak) * scale), to about 1e-6. */
-static void block_exp(float *values, float peak, float scale)
-{
-    const float shifter = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
-    for (int i = 0; i < BLOCK; i++)
-        values[i] = larger((values[i] - peak) * scale, -80.0F);
-    for (int i = 0; i < BLOCK; i++) {
-        const float shifted = values[i] * (float)M_LOG2E + shifter;
-        const float r = values[i] - (shifted - shifter) * (float)M_LN2;
-        const float tail = 1 / 24.0F + r * (1 / 120.0F + r * (1 / 720.0F));
-        const float series = 1 + r * (1 + r * (0.5F + r * (1 / 6.0F + r * tail)));
-        values[i] = from_bits(bits_of(series) + (bits_of(shifted) << 23));
-    }
-}
-
-static double sum_of(const float *values, int count)
-{
-    double lanes[LANES] = {0};
-    int i = 0;
-    for (; i + LANES <= count; i += LANES)
-#pragma GCC unroll 4
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += values[i + lane];
-    double sum = 0;
-    for (; i < count; i++)
-        sum += values[i];
-    for (int lane = 0; lane < LANES; lane++)
-        sum += lanes[lane];
-    return sum;
 }
 
 /* Scores: the logits, and what has been changed of them */
@@ -353,45 +262,6 @@ static float apply_mask(moe_sampler *sampler, const uint32_t *mask)
 
 /* Truncation */
 
-/* An integer that orders as the float does, and its inverse. */
-static uint32_t key_of(float value)
-{
-    const uint32_t bits = bits_of(value);
-    return bits >> 31 ? ~bits : bits | 0x80000000U;
-}
-
-static float from_key(uint32_t key)
-{
-    return from_bits(key >> 31 ? key & 0x7FFFFFFFU : ~key);
-}
-
-/*
- * The largest value such that those at or above it reach `mass`; the smallest if none does. Each
- * counts as 1, or as itself if `weighted`.
- */
-static float cutoff(moe_sampler *sampler, const float *values, int count, bool weighted,
-                    double mass)
-{
-    double *histogram = sampler->histogram;
-    uint64_t prefix = 0;
-    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
-        memset(histogram, 0, sizeof(sampler->histogram));
-        for (int i = 0; i < count; i++) {
-            const uint32_t digits = key_of(values[i]) >> shift;
-            if (digits >> DIGIT_BITS == prefix)
-                histogram[digits % DIGITS] += weighted ? values[i] : 1;
-        }
-        int lowest = 0;
-        while (lowest < DIGITS - 1 && histogram[lowest] == 0)
-            lowest++;
-        int digit = DIGITS - 1;
-        for (; digit > lowest && (histogram[digit] == 0 || histogram[digit] < mass); digit--)
-            mass -= histogram[digit];
-        prefix = prefix << DIGIT_BITS | (uint64_t)digit;
-    }
-    return from_key((uint32_t)prefix);
-}
-
 static void gather(moe_sampler *sampler, float least)
 {
     moe_candidates *candidates = &sampler->candidates;
@@ -411,60 +281,22 @@ static void gather(moe_sampler *sampler, float least)
     candidates->count = count;
 }
 
-static void keep(moe_candidates *candidates, float least)
-{
-    int count = 0;
-    for (int i = 0; i < candidates->count; i++) {
-        const float weight = candidates->weights[i];
-        candidates->tokens[count] = candidates->tokens[i];
-        candidates->weights[count] = weight;
-        count += weight >= least;
-    }
-    candidates->count = count;
-}
-
 /* Tokens that tie with the k-th stay, as in transformers. */
 static void keep_top_k(moe_sampler *sampler, int k, float least)
 {
     moe_candidates *candidates = &sampler->candidates;
     /* At least k scores reach the k-th highest peak. */
     if (k > 0 && k < sampler->blocks)
-        least = larger(least, cutoff(sampler, sampler->peaks, sampler->blocks, false, k));
+        least = larger(least, moe_cutoff(sampler->peaks, sampler->blocks, false, k));
     gather(sampler, least);
     if (k > 0 && k < candidates->count)
-        keep(candidates, cutoff(sampler, candidates->weights, candidates->count, false, k));
-}
-
-static void keep_top_p(moe_sampler *sampler, float p)
-{
-    moe_candidates *candidates = &sampler->candidates;
-    const double total = sum_of(candidates->weights, candidates->count);
-    /* All that lie under this bound, most of a vocabulary, together weigh less than the tail. */
-    keep(candidates, (float)(0.5 * (1 - p) * total / candidates->count));
-    keep(candidates, cutoff(sampler, candidates->weights, candidates->count, true, p * total));
+        moe_keep_at_least(candidates, moe_cutoff(candidates->weights, candidates->count, false, k));
 }
 
 static float least_score(const moe_sampling *sampling, float peak)
 {
     return moe_is_greedy(sampling) ? peak
                                    : larger(peak - NEGLIGIBLE * sampling->temperature, -FLT_MAX);
-}
-
-/* Takes the scores that are left after top-k to the weights of the draw. */
-static void weigh(moe_sampler *sampler, const moe_sampling *sampling, float peak)
-{
-    moe_candidates *candidates = &sampler->candidates;
-    if (moe_is_greedy(sampling)) {
-        candidates->weights[0] = 1;
-        candidates->count = 1;
-        return;
-    }
-    for (int block = 0; block < blocks_for(candidates->count); block++)
-        block_exp(block_of(candidates->weights, block), peak, 1 / sampling->temperature);
-    if (sampling->top_p < 1)
-        keep_top_p(sampler, sampling->top_p);
-    if (sampling->min_p > 0)
-        keep(candidates, fminf(sampling->min_p, 1)); /* the best weighs exactly 1 */
 }
 
 /* The draw */
@@ -484,21 +316,6 @@ static double uniform(const moe_draw *draw)
     return (double)(scramble(scramble(draw->task->seed) ^ scramble(~place)) >> 11) * 0x1p-53;
 }
 
-static int32_t pick(const moe_candidates *candidates, double fraction)
-{
-    double left = fraction * sum_of(candidates->weights, candidates->count);
-    int at = 0;
-    for (; at + BLOCK < candidates->count; at += BLOCK) {
-        const double mass = sum_of(candidates->weights + at, BLOCK);
-        if (left < mass)
-            break;
-        left -= mass;
-    }
-    for (; at + 1 < candidates->count && left >= candidates->weights[at]; at++)
-        left -= candidates->weights[at];
-    return candidates->tokens[at];
-}
-
 static bool is_stop(const moe_vocab *vocab, int32_t token)
 {
     for (int i = 0; i < vocab->stop_count; i++)
@@ -509,8 +326,8 @@ static bool is_stop(const moe_vocab *vocab, int32_t token)
 
 static void choose(moe_sampler *sampler, const moe_draw *draw, float peak, moe_sampled *out)
 {
-    weigh(sampler, &draw->task->sampling, peak);
-    out->chosen = (moe_logprob){.token = pick(&sampler->candidates, uniform(draw))};
+    moe_weigh(&sampler->candidates, &draw->task->sampling, peak);
+    out->chosen = (moe_logprob){.token = moe_pick(&sampler->candidates, uniform(draw))};
 
     const moe_constraint *constraint = &draw->constraint;
     if (constraint->kind == MOE_DRAW_FORCED ||
@@ -582,7 +399,7 @@ void moe_sample_listed(moe_sampler *sampler, const moe_draw *draw, const moe_sho
         peak = larger(peak, list->scores[i]);
     }
     candidates->count = list->count;
-    keep(candidates, least_score(&draw->task->sampling, peak));
+    moe_keep_at_least(candidates, least_score(&draw->task->sampling, peak));
     out->top_count = 0;
     out->overruled = draw->constraint.kind == MOE_DRAW_MASKED && peak < free_peak;
     choose(sampler, draw, peak, out);

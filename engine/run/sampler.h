@@ -7,7 +7,7 @@
 #define MOE_RUN_SAMPLER_H
 
 #include "engine/files/vocab.h"
-#include "engine/run/task.h"
+#include "engine/run/candidates.h"
 #include "kernels/selection.h"
 
 typedef struct moe_sampler moe_sampler;
@@ -37,13 +37,6 @@ int moe_sample(moe_sampler *sampler, const moe_draw *draw, const float *logits, 
  */
 void moe_sample_listed(moe_sampler *sampler, const moe_draw *draw, const moe_shortlist *list,
                        float free_peak, moe_sampled *out);
-
-/* The tokens that a draw chooses among, by rising id, with weights in proportion to their odds. */
-typedef struct moe_candidates {
-    int32_t *tokens;
-    float *weights;
-    int count;
-} moe_candidates;
 
 /* Those of the last successful draw. */
 const moe_candidates *moe_sampler_candidates(const moe_sampler *sampler);
