@@ -1,20 +1,11 @@
 #include "engine/run/settings.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/numbers.h"
 #include "engine/run/directives.h"
 #include "kernels/kv.h"
-
-/* What follows "key=" in `word`, or NULL. */
-static const char *value_of(const char *word, const char *key)
-{
-    const size_t size = strlen(key);
-    return strncmp(word, key, size) == 0 && word[size] == '=' ? word + size + 1 : NULL;
-}
 
 static int find(const char *word, words list, int count)
 {
@@ -22,25 +13,6 @@ static int find(const char *word, words list, int count)
         if (is(word, list[i]))
             return i;
     return -1;
-}
-
-int moe_parse_count(const char *word, int least, int most, int *out, moe_error *err)
-{
-    *out = 0;
-    if (is(word, "auto"))
-        return 0;
-
-    const char *at = word;
-    int64_t value = 0;
-    for (; *at >= '0' && *at <= '9' && value <= most; at++)
-        value = value * 10 + (*at - '0');
-    if (at > word && *at && strchr("kKmM", *at))
-        value <<= strchr("kK", *at++) ? 10 : 20;
-    if (*at || !word[0] || value < least || value > most)
-        return moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto or a whole number from %d to %d",
-                        word, least, most);
-    *out = (int)value;
-    return 0;
 }
 
 static int set_context(moe_settings *settings, words args, int count, moe_error *err)
@@ -58,8 +30,7 @@ static int set_parallel(moe_settings *settings, words args, int count, moe_error
 static int set_queue(moe_settings *settings, words args, int count, moe_error *err)
 {
     (void)count;
-    settings->queue = 0;
-    if (moe_parse_count(args[0], 1, MOE_MAX_QUEUE, &settings->queue, err) < 0 || !settings->queue)
+    if (!moe_parse_whole(args[0], 1, MOE_MAX_QUEUE, &settings->queue))
         return moe_fail(err, MOE_E_INVALID, "\"%s\" is not a number from 1 to %d", args[0],
                         MOE_MAX_QUEUE);
     return 0;
@@ -172,83 +143,6 @@ static int set_tool_grammar(moe_settings *settings, words args, int count, moe_e
     if (value < 0)
         return moe_fail(err, MOE_E_INVALID, "\"%s\" is not on, syntax or off", args[0]);
     settings->tool_grammar = (moe_tool_grammar)value;
-    return 0;
-}
-
-typedef struct range {
-    const char *key;
-    size_t offset; /* of a float in moe_sampling */
-    float least, most, neutral;
-} range;
-
-#define MEMBER(name) #name, offsetof(moe_sampling, name)
-
-static const range ranges[] = {
-    {MEMBER(temperature), 0, 10, 1},
-    {MEMBER(top_p), 0, 1, 1},
-    {MEMBER(min_p), 0, 1, 0},
-    {MEMBER(presence_penalty), -2, 2, 0},
-    {MEMBER(frequency_penalty), -2, 2, 0},
-    {MEMBER(repetition_penalty), 0.01F, 10, 1},
-};
-
-static float *member(moe_sampling *sampling, const range *of)
-{
-    return (float *)((char *)sampling + of->offset);
-}
-
-static bool within(float value, const range *of)
-{
-    return value >= of->least && value <= of->most;
-}
-
-static int set_real(moe_sampling *sampling, const range *of, const char *text, moe_error *err)
-{
-    if (!isnan(*member(sampling, of)))
-        return moe_fail(err, MOE_E_INVALID, "%s is given twice", of->key);
-    char *end;
-    const float value = strtof(text, &end);
-    if (end == text || *end || !within(value, of))
-        return moe_fail(err, MOE_E_INVALID, "%s must be a number from %g to %g, not \"%s\"",
-                        of->key, of->least, of->most, text);
-    *member(sampling, of) = value;
-    return 0;
-}
-
-static int set_top_k(moe_sampling *sampling, const char *text, moe_error *err)
-{
-    if (sampling->top_k >= 0)
-        return moe_fail(err, MOE_E_INVALID, "top_k is given twice");
-    char *end;
-    const long long value = strtoll(text, &end, 10);
-    if (end == text || *end || value < 0 || value > INT_MAX)
-        return moe_fail(err, MOE_E_INVALID, "top_k must be a whole number, 0 for off, not \"%s\"",
-                        text);
-    sampling->top_k = (int)value;
-    return 0;
-}
-
-static int set_sampling_key(moe_sampling *sampling, const char *word, moe_error *err)
-{
-    const char *text = value_of(word, "top_k");
-    if (text)
-        return set_top_k(sampling, text, err);
-    for (int i = 0; i < MOE_COUNT(ranges); i++) {
-        text = value_of(word, ranges[i].key);
-        if (text)
-            return set_real(sampling, &ranges[i], text, err);
-    }
-    return moe_fail(err, MOE_E_INVALID,
-                    "\"%s\" is not KEY=VALUE with one of temperature, top_k, top_p, min_p, "
-                    "presence_penalty, frequency_penalty and repetition_penalty",
-                    word);
-}
-
-static int set_sampling(moe_settings *settings, words args, int count, moe_error *err)
-{
-    for (int i = 0; i < count; i++)
-        if (set_sampling_key(&settings->sampling, args[i], err) < 0)
-            return -1;
     return 0;
 }
 
@@ -375,7 +269,7 @@ static const struct directive {
     {"reasoning", "auto|on|off [budget=N] [preserve]", 3, set_reasoning},
     {"tool_grammar", "on|syntax|off", 1, set_tool_grammar},
     {"speculate", "auto|off|mtp|ngram [depth=N] [file=PATH]", 3, set_speculate},
-    {"sampling", "KEY=VALUE...", INT_MAX, set_sampling},
+    {"sampling", "KEY=VALUE...", INT_MAX, moe_set_sampling},
     {"template", "PATH", 1, set_template},
     {"mmproj", "auto|off|PATH [cpu] [max_tokens=N]", 3, set_mmproj},
     {"cache_size", "auto|SIZE", 1, set_cache_size},
@@ -434,9 +328,7 @@ moe_settings *moe_settings_new(void)
     settings->engines = 1;
     settings->queue = MOE_DEFAULT_QUEUE;
     settings->gpu.cpu_experts = settings->gpu.layers = MOE_AUTO_LAYERS;
-    settings->sampling.top_k = -1;
-    for (int i = 0; i < MOE_COUNT(ranges); i++)
-        *member(&settings->sampling, &ranges[i]) = NAN;
+    settings->sampling = moe_unset_sampling();
     return settings;
 }
 
@@ -453,23 +345,4 @@ moe_mlock moe_settings_mlock(const moe_settings *settings)
 const char *moe_settings_cache_path(const moe_settings *settings)
 {
     return settings->cache_path[0] ? settings->cache_path : NULL;
-}
-
-moe_sampling moe_settings_sampling(const moe_settings *settings, const moe_advice *advice)
-{
-    moe_sampling advised = {.temperature = advice->temperature,
-                            .top_p = advice->top_p,
-                            .min_p = advice->min_p,
-                            .repetition_penalty = advice->repetition_penalty};
-    moe_sampling sampling = settings->sampling;
-    for (int i = 0; i < MOE_COUNT(ranges); i++) {
-        float *value = member(&sampling, &ranges[i]);
-        if (isnan(*value))
-            *value = *member(&advised, &ranges[i]);
-        if (!within(*value, &ranges[i]))
-            *value = ranges[i].neutral;
-    }
-    if (sampling.top_k < 0)
-        sampling.top_k = advice->top_k >= 1 && advice->top_k < 0x1p31F ? (int)advice->top_k : 0;
-    return sampling;
 }

@@ -1,43 +1,7 @@
 /* The directives that say what goes on which card. */
-#include <ctype.h>
 #include <strings.h>
 
 #include "engine/run/directives.h"
-
-/* Digits with an optional fraction, and no sign or exponent. Returns what follows, or NULL. */
-static const char *parse_decimal(const char *word, double *out)
-{
-    const char *at = word;
-    *out = 0;
-    for (; isdigit((unsigned char)*at); at++)
-        *out = *out * 10 + (*at - '0');
-    if (at == word || *out > 0x1p60)
-        return NULL;
-    if (*at != '.' || !isdigit((unsigned char)at[1]))
-        return at;
-    for (double place = 0.1; isdigit((unsigned char)*++at); place /= 10)
-        *out += place * (*at - '0');
-    return at;
-}
-
-int moe_parse_size(const char *word, uint64_t *out, moe_error *err)
-{
-    static const char units[] = "kmgt";
-    double value;
-    const char *rest = parse_decimal(word, &value);
-    const char *unit = rest && *rest ? strchr(units, tolower((unsigned char)*rest)) : NULL;
-    if (unit) {
-        value *= (double)((uint64_t)1024 << 10 * (unit - units));
-        rest++;
-        if (strcasecmp(rest, "b") == 0 || strcasecmp(rest, "ib") == 0)
-            rest += strlen(rest);
-    }
-    if (!rest || *rest || value < 0x1p20 || value > 0x1p50)
-        return moe_fail(err, MOE_E_INVALID,
-                        "\"%s\" is not a size from 1m to 1024t, such as 512m or 5.5g", word);
-    *out = (uint64_t)value;
-    return 0;
-}
 
 static int parse_card_name(const char *word, moe_card_name *name, moe_error *err)
 {
@@ -47,7 +11,7 @@ static int parse_card_name(const char *word, moe_card_name *name, moe_error *err
         memcpy(name->uuid, word, size + 1);
         return 0;
     }
-    if (!is(word, "auto") && moe_parse_count(word, 0, MOE_MAX_GPUS - 1, &name->number, err) == 0)
+    if (moe_parse_whole(word, 0, MOE_MAX_GPUS - 1, &name->number))
         return 0;
     return moe_fail(err, MOE_E_INVALID,
                     "\"%s\" is not a card's number from 0 to %d or its UUID (GPU-...), as "
@@ -76,8 +40,7 @@ int moe_set_devices(moe_settings *settings, words args, int count, moe_error *er
 int moe_set_engines(moe_settings *settings, words args, int count, moe_error *err)
 {
     (void)count;
-    if (!is(args[0], "auto") &&
-        moe_parse_count(args[0], 1, MOE_MAX_ENGINES, &settings->engines, err) == 0)
+    if (moe_parse_whole(args[0], 1, MOE_MAX_ENGINES, &settings->engines))
         return 0;
     return moe_fail(err, MOE_E_INVALID, "\"%s\" is not a whole number from 1 to %d", args[0],
                     MOE_MAX_ENGINES);
@@ -86,8 +49,7 @@ int moe_set_engines(moe_settings *settings, words args, int count, moe_error *er
 static int parse_layers(const char *word, int *out, moe_error *err)
 {
     *out = is(word, "all") ? MOE_ALL_LAYERS : MOE_AUTO_LAYERS;
-    if (is(word, "all") || is(word, "auto") ||
-        moe_parse_count(word, 0, MOE_ALL_LAYERS, out, err) == 0)
+    if (is(word, "all") || is(word, "auto") || moe_parse_whole(word, 0, MOE_ALL_LAYERS, out))
         return 0;
     return moe_fail(err, MOE_E_INVALID, "\"%s\" is not auto, all or a number of layers", word);
 }
@@ -111,7 +73,7 @@ int moe_set_tensor_split(moe_settings *settings, words args, int count, moe_erro
         return count == 1 ? 0 : moe_fail(err, MOE_E_INVALID, "auto must stand alone");
     double sum = 0;
     for (int i = 0; i < count; i++) {
-        const char *rest = parse_decimal(args[i], &gpu->shares[i]);
+        const char *rest = moe_parse_decimal(args[i], &gpu->shares[i]);
         if (!rest || *rest)
             return moe_fail(err, MOE_E_INVALID,
                             "\"%s\" is not a share: write a number for each card, such as 3 1",
@@ -130,7 +92,7 @@ int moe_set_gpu_memory(moe_settings *settings, words args, int count, moe_error 
         return 0;
     if (!strchr(args[0], '%'))
         return moe_parse_size(args[0], &gpu->memory, err);
-    const char *rest = parse_decimal(args[0], &gpu->memory_percent);
+    const char *rest = moe_parse_decimal(args[0], &gpu->memory_percent);
     if (rest && is(rest, "%") && gpu->memory_percent > 0 && gpu->memory_percent <= 100)
         return 0;
     return moe_fail(err, MOE_E_INVALID, "\"%s\" is not a percentage above 0 and up to 100",
