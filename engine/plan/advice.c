@@ -117,7 +117,7 @@ static void list_knobs(knob knobs[KNOBS], const moe_allotment *plan)
         {"parallel", s->parallel, moe_least(s->parallel, 1), 1, set_parallel, NULL},
         {"batch", s->batch, moe_least(s->batch, moe_most(s->parallel, LEAST_BATCH)), 1, set_batch,
          NULL},
-        {"gpu_memory", gpu->memory || gpu->memory_percent > 0, 0, 1, free_gpu_memory, "auto"},
+        {"gpu_memory", moe_caps_gpu_memory(gpu), 0, 1, free_gpu_memory, "auto"},
         {"tensor_split", gpu->share_count > 0, 0, 1, free_tensor_split, "auto"},
         {"gpu_layers", moe_most(fewest, moe_least(gpu->layers, layers)), fewest, 1, set_gpu_layers,
          NULL},
@@ -232,7 +232,7 @@ void moe_advise(const moe_draft *draft, int culprit, moe_error *err)
     moe_allotment *plan = draft->plans[culprit];
     const moe_settings *written = plan->settings;
     /* What only just fits would leave `context auto` too little to work with. */
-    const int room = written->context ? 0 : moe_least(NEEDED_CONTEXT, moe_longest_context(plan));
+    const int room = written->context ? 0 : moe_context_up_to(plan, NEEDED_CONTEXT);
     trial t = {.draft = draft, .settings = *written, .room = room};
     plan->settings = &t.settings;
     bool found = advise(&t, plan);

@@ -184,8 +184,7 @@ bool moe_arrange(moe_allotment *plan)
         capacity->value_type = plan->value_type;
         moe_count_tower(plan, engine);
         fits &= arrange_engine(engine, plan->weights);
-        quotas->streams |=
-            capacity->placement.streams && moe_gpu_expert_layers(engine) < moe_gpu_layers(engine);
+        quotas->streams |= capacity->placement.streams && split_layers(engine) > 0;
     }
     moe_count_ram(plan);
     return fits;

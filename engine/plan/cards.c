@@ -11,7 +11,8 @@
 #define MARGIN (64 * MIB)
 #define DISPLAY_MARGIN (384 * MIB)
 
-void moe_pass_over(moe_allotment *plan, const char *format, ...)
+/* Adds a sentence to `passed_over`. */
+MOE_PRINTF(2) static void pass_over(moe_allotment *plan, const char *format, ...)
 {
     char sentence[sizeof(plan->passed_over)];
     va_list args;
@@ -89,14 +90,13 @@ static int take_named(hand *cards, const moe_allotment *plan, moe_error *err)
 static void take_usable(hand *cards, moe_allotment *plan, unsigned dropped)
 {
     if (!plan->cards->count)
-        moe_pass_over(plan, "%s", plan->cards->why_none);
+        pass_over(plan, "%s", plan->cards->why_none);
     for (int i = 0; i < plan->cards->count; i++) {
         const moe_gpu_info *card = &plan->cards->list[i];
         if (card->unusable[0])
-            moe_pass_over(plan, "GPU %d (%s) cannot be used: %s", i, card->name, card->unusable);
+            pass_over(plan, "GPU %d (%s) cannot be used: %s", i, card->name, card->unusable);
         else if (dropped & 1U << i)
-            moe_pass_over(plan, "GPU %d (%s) has too little memory left for this model", i,
-                          card->name);
+            pass_over(plan, "GPU %d (%s) has too little memory left for this model", i, card->name);
         else
             take(cards, plan, i);
     }
@@ -182,7 +182,7 @@ int moe_choose_cards(moe_allotment *plan, unsigned dropped, moe_error *err)
     if (gpu->name_count && take_named(&cards, plan, err) < 0)
         return -1;
     if (gpu->none || gpu->layers == 0) {
-        moe_pass_over(plan, "\"%s\" is set", gpu->none ? "devices none" : "gpu_layers 0");
+        pass_over(plan, "\"%s\" is set", gpu->none ? "devices none" : "gpu_layers 0");
         return 0;
     }
     if (!gpu->name_count)
@@ -234,7 +234,7 @@ static uint64_t cap_on(const moe_gpu_info *card, const moe_gpu_settings *gpu)
 }
 
 static uint64_t budget_for(const moe_draft *draft, const moe_lease *own, uint64_t cap,
-                           moe_claim claim)
+                           moe_portion portion)
 {
     uint64_t taken = 0;
     uint64_t tenants = 0;
@@ -247,19 +247,19 @@ static uint64_t budget_for(const moe_draft *draft, const moe_lease *own, uint64_
                 }
 
     /* Whoever sets `gpu_memory` has chosen their own margin. */
-    const uint64_t margin = cap || claim == MOE_ALL_THAT_IS_LEFT ? 0 : margin_on(own->card);
+    const uint64_t margin = cap || portion == MOE_ALL_THAT_IS_LEFT ? 0 : margin_on(own->card);
     const uint64_t left = excess(room_on(own->card), taken + margin);
     const uint64_t budget =
-        own->bytes + (claim == MOE_EQUAL_SHARE && tenants ? left / tenants : left);
+        own->bytes + (portion == MOE_EQUAL_SHARE && tenants ? left / tenants : left);
     return cap && cap < budget ? cap : budget;
 }
 
-void moe_set_budgets(const moe_draft *draft, moe_allotment *plan, moe_claim claim)
+void moe_set_budgets(const moe_draft *draft, moe_allotment *plan, moe_portion portion)
 {
     for (int i = 0; i < plan->engine_count; i++)
         for (int card = 0; card < card_count(&plan->engines[i]); card++) {
             moe_lease *lease = &plan->engines[i].leases[card];
             lease->budget =
-                budget_for(draft, lease, cap_on(lease->card, &plan->settings->gpu), claim);
+                budget_for(draft, lease, cap_on(lease->card, &plan->settings->gpu), portion);
         }
 }

@@ -37,6 +37,12 @@ static inline int card_count(const moe_engine_plan *engine)
     return engine->capacity.placement.gpu_count;
 }
 
+/* Layers that are on its cards while their experts, if they have any, are not. */
+static inline int split_layers(const moe_engine_plan *engine)
+{
+    return moe_gpu_layers(engine) - moe_gpu_expert_layers(engine);
+}
+
 /* Either all of a model's engines have cards, or none has. */
 static inline bool has_cards(const moe_allotment *plan)
 {
@@ -59,17 +65,14 @@ int moe_choose_cards(moe_allotment *plan, unsigned dropped, moe_error *err);
 /* Of those that `auto` gave it, the card with the least room if another has twice that; or -1. */
 int moe_smallest_card(const moe_allotment *plan);
 
-/* Adds a sentence to `passed_over`. */
-MOE_PRINTF(2) void moe_pass_over(moe_allotment *plan, const char *format, ...);
-
 typedef enum {
     MOE_ALL_THAT_IS_LEFT, /* the margin too, as a minimum may */
     MOE_UP_TO_THE_MARGIN,
     MOE_EQUAL_SHARE, /* of that, among the engines on the card */
-} moe_claim;
+} moe_portion;
 
 /* Sets each of its budgets from what all engines take of that card now. */
-void moe_set_budgets(const moe_draft *draft, moe_allotment *plan, moe_claim claim);
+void moe_set_budgets(const moe_draft *draft, moe_allotment *plan, moe_portion portion);
 
 /* arrange.c */
 
@@ -104,6 +107,7 @@ void moe_count_ram(moe_allotment *plan);
 int moe_fit_minimums(const moe_draft *draft, int *culprit, moe_error *err);
 
 int moe_longest_context(const moe_allotment *plan);
+int moe_context_up_to(const moe_allotment *plan, int tokens);
 void moe_set_context(moe_allotment *plan, int context);
 void moe_set_kv(moe_allotment *plan, moe_type automatic);
 

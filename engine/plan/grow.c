@@ -72,7 +72,8 @@ static void grow_cache(const moe_growth *g, int64_t tokens, int snapshots, int p
                             (uint64_t)snapshots * moe_cell_bytes(&cache, MOE_SNAPSHOT);
     if (!g->plan->settings->cache_chosen)
         moe_grow_to(&(moe_growth){g->draft, g->plan,
-                                  .ram = used + excess(g->ram, used) / (uint64_t)parts, g->step},
+                                  .ram = used + excess(g->ram, used) / (uint64_t)parts,
+                                  .step = g->step},
                     set_cache, (int)(cache.size / MIB), (int)(wanted / MIB + 1), 1);
 }
 
@@ -85,8 +86,8 @@ static void grow_parallel(const moe_growth *g)
 
 static void grow_context(const moe_growth *g, int longest)
 {
-    moe_grow_to(g, moe_set_context, g->plan->quotas.context,
-                moe_least(longest, moe_longest_context(g->plan)), CONTEXT_STEP);
+    moe_grow_to(g, moe_set_context, g->plan->quotas.context, moe_context_up_to(g->plan, longest),
+                CONTEXT_STEP);
 }
 
 /* Context needs the rest, so each may take a quarter of the RAM and a sixteenth of the cards. */
@@ -96,10 +97,11 @@ static void grow_step(const moe_growth *g)
     const uint64_t cards = spare_on_cards(g->plan) / 16;
     const uint64_t for_prompts = (spare_on_cards(g->plan) + optional_layer_bytes(g->plan)) / 8;
     grow_parallel(&(moe_growth){g->draft, g->plan, .ram = ram_used(g->draft) + ram,
-                                moe_step_bytes(g->plan) + cards});
+                                .step = moe_step_bytes(g->plan) + cards});
     const uint64_t most_ram = ram_used(g->draft) + ram, step = moe_step_bytes(g->plan);
-    moe_grow_batch(&(moe_growth){g->draft, g->plan, .ram = most_ram, step + cards}, AUTO_BATCH);
-    moe_grow_batch(&(moe_growth){g->draft, g->plan, .ram = most_ram, step + for_prompts},
+    moe_grow_batch(&(moe_growth){g->draft, g->plan, .ram = most_ram, .step = step + cards},
+                   AUTO_BATCH);
+    moe_grow_batch(&(moe_growth){g->draft, g->plan, .ram = most_ram, .step = step + for_prompts},
                    PROMPT_BATCH);
 }
 
@@ -151,13 +153,12 @@ static void grow_on_cpu(const moe_growth *g)
     grow_cache(g, 0, USUAL_SNAPSHOTS, 3);
     grow_step(g);
     grow_context(g, NEEDED_CONTEXT);
-    grow_cache(g, moe_least(NEEDED_CONTEXT, moe_longest_context(g->plan)), USUAL_SNAPSHOTS, 3);
+    grow_cache(g, moe_context_up_to(g->plan, NEEDED_CONTEXT), USUAL_SNAPSHOTS, 3);
     moe_add_tower(g, false);
     grow_drafts(g);
     add_mtp(g);
-    moe_attempt(
-        g, set_f16_context,
-        moe_most(g->plan->quotas.context, moe_least(NEEDED_CONTEXT, moe_longest_context(g->plan))));
+    moe_attempt(g, set_f16_context,
+                moe_most(g->plan->quotas.context, moe_context_up_to(g->plan, NEEDED_CONTEXT)));
     grow_cache(g, moe_longest_context(g->plan), 2 * USUAL_SNAPSHOTS, 2);
     grow_context(g, MOE_MAX_CONTEXT);
 }
@@ -182,7 +183,7 @@ static void grow_on_cards(const moe_growth *g)
     add_mtp(g);
     moe_hold(plan);
     /* Only where it costs neither context nor weights. */
-    if (plan->quotas.context >= moe_least(WANTED_CONTEXT, moe_longest_context(plan)))
+    if (plan->quotas.context >= moe_context_up_to(plan, WANTED_CONTEXT))
         moe_attempt(g, set_f16_context, plan->quotas.context);
 }
 
@@ -225,7 +226,7 @@ static void grow_aside(const moe_growth *g)
 static void share_leftovers(const moe_draft *draft, uint64_t ram)
 {
     for (int i = 0; draft->count > 1 && i < draft->count; i++) {
-        const moe_growth g = {draft, draft->plans[i], .ram = ram, UINT64_MAX};
+        const moe_growth g = {draft, draft->plans[i], .ram = ram, .step = UINT64_MAX};
         if (!has_cards(g.plan))
             continue;
         moe_set_budgets(draft, g.plan, MOE_UP_TO_THE_MARGIN);
@@ -246,7 +247,8 @@ void moe_grow(const moe_draft *draft)
     uint64_t with_cards = 0;
     for (int i = 0; i < draft->count; i++) {
         const moe_growth g = {draft, draft->plans[i],
-                              .ram = ram_used(draft) + spare / (uint64_t)draft->count, UINT64_MAX};
+                              .ram = ram_used(draft) + spare / (uint64_t)draft->count,
+                              .step = UINT64_MAX};
         if (has_cards(g.plan)) {
             grow_on_cards(&g);
             fill_cards(&g);
@@ -262,7 +264,8 @@ void moe_grow(const moe_draft *draft)
         if (!has_cards(draft->plans[i]))
             continue;
         const uint64_t share = excess(limit, ram_used(draft)) / with_cards--;
-        const moe_growth g = {draft, draft->plans[i], .ram = ram_used(draft) + share, UINT64_MAX};
+        const moe_growth g = {draft, draft->plans[i], .ram = ram_used(draft) + share,
+                              .step = UINT64_MAX};
         save_one_context(&g);
         moe_grow_offload(&g);
         grow_aside(&g);

@@ -54,8 +54,8 @@ void moe_set_batch(moe_allotment *plan, int batch)
 void moe_grow_batch(const moe_growth *g, int widest)
 {
     if (!g->plan->settings->batch)
-        moe_grow_to(g, moe_set_batch, g->plan->quotas.batch,
-                    moe_least(widest, moe_longest_context(g->plan)), LEAST_BATCH);
+        moe_grow_to(g, moe_set_batch, g->plan->quotas.batch, moe_context_up_to(g->plan, widest),
+                    LEAST_BATCH);
 }
 
 void moe_hold(moe_allotment *plan)

@@ -10,8 +10,7 @@ typedef struct moe_machine {
     int fast_cores; /* where the others are efficiency cores; otherwise 0 */
 } moe_machine;
 
-/* Prefill is bound by arithmetic and takes all cores. Decoding needs only enough to fill the bus.
- */
+/* Prefill is bound by arithmetic and takes all cores. Decoding needs only to fill the bus. */
 int moe_decoding_cores(const moe_machine *machine);
 
 /* The cores in the affinity mask and the RAM, within the limits of the process's cgroups. */

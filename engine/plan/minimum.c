@@ -10,6 +10,11 @@ int moe_longest_context(const moe_allotment *plan)
     return plan->settings->context ? plan->settings->context : trained;
 }
 
+int moe_context_up_to(const moe_allotment *plan, int tokens)
+{
+    return moe_least(tokens, moe_longest_context(plan));
+}
+
 /* A short chat, which finds room however much another key holds. */
 #define GUEST_TOKENS 2048
 
@@ -58,8 +63,8 @@ static int start_small(moe_allotment *plan, moe_error *err)
         .guest_states = 1,
         .cache_bytes = settings->cache_size / (uint64_t)settings->engines,
     };
-    moe_set_context(plan, settings->context ? settings->context
-                                            : moe_least(LEAST_CONTEXT, moe_longest_context(plan)));
+    moe_set_context(plan,
+                    settings->context ? settings->context : moe_context_up_to(plan, LEAST_CONTEXT));
     moe_set_kv(plan, MOE_Q8_0);
     moe_set_least_speculation(plan);
     return 0;
@@ -96,8 +101,7 @@ static void share_cores(const moe_draft *draft)
         }
 }
 
-/* Arranges with only what must be on the cards: every layer if `all_layers`, and no more experts.
- */
+/* With only what must be on the cards: every layer if `all_layers`, and no more experts. */
 static bool arrange_least(moe_allotment *plan, bool all_layers)
 {
     moe_bounds layers[MOE_MAX_ENGINES] = {0}, experts[MOE_MAX_ENGINES] = {0};
@@ -152,15 +156,14 @@ static void describe_card_shortage(const moe_allotment *plan, const shortage *la
                  moe_format_size(lack->bytes).text);
     moe_fail(err, MOE_E_INVALID,
              "GPU %d (%s) is short by %s%s: it needs %s for dense weights, %s for experts, %s for "
-             "the KV "
-             "of context %d, and %s for parallel %d, batch %d and CUDA itself; %s %s",
+             "the KV of context %d, and %s for parallel %d, batch %d and CUDA itself; %s %s",
              lease->number, lease->card->name, moe_format_size(over).text, others,
              moe_format_size(held->dense).text, moe_format_size(held->experts).text,
              moe_format_size(held->kv).text, plan->quotas.context,
              moe_format_size(lease->bytes - held->dense - held->experts - held->kv).text,
              plan->quotas.parallel, plan->quotas.batch,
-             gpu->memory || gpu->memory_percent > 0 ? "what is free and within \"gpu_memory\" is"
-                                                    : "what is free for this model is",
+             moe_caps_gpu_memory(gpu) ? "what is free and within \"gpu_memory\" is"
+                                      : "what is free for this model is",
              moe_format_size(lease->budget).text);
 }
 
@@ -169,8 +172,7 @@ static bool insists(const moe_allotment *plan)
 {
     const moe_gpu_settings *gpu = &plan->settings->gpu;
     const moe_shape *shape = &plan->weights->shape;
-    return gpu->name_count || gpu->share_count || gpu->layers > 0 || gpu->memory ||
-           gpu->memory_percent > 0 ||
+    return gpu->name_count || gpu->share_count || gpu->layers > 0 || moe_caps_gpu_memory(gpu) ||
            (shape->experts && gpu->cpu_experts >= 0 && gpu->cpu_experts < shape->layers);
 }
 
@@ -200,7 +202,7 @@ static bool layers_leave_usable_context(const moe_draft *draft, moe_allotment *p
 {
     const moe_allotment before = *plan;
     moe_set_budgets(draft, plan, MOE_UP_TO_THE_MARGIN);
-    moe_set_context(plan, moe_least(USABLE_CONTEXT, moe_longest_context(plan)));
+    moe_set_context(plan, moe_context_up_to(plan, USABLE_CONTEXT));
     const bool fits = arrange_least(plan, true);
     *plan = before;
     return fits;

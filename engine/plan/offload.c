@@ -1,11 +1,6 @@
 /* What cards do about the experts that do not fit them: streaming, and a cache. */
 #include "engine/plan/growth.h"
 
-static int split_layers(const moe_engine_plan *engine)
-{
-    return moe_gpu_layers(engine) - moe_gpu_expert_layers(engine);
-}
-
 /* Whether some layer is on a card and its experts are not. */
 static bool splits_any_layer(const moe_allotment *plan)
 {

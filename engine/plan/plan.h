@@ -85,8 +85,7 @@ static inline uint64_t moe_disk_share(const moe_allotment *plan)
     return plan->quotas.cache_bytes ? plan->settings->disk_size / (uint64_t)plan->engine_count : 0;
 }
 
-/* Of a model with a tower: the most tokens of an image, and the rows of embeddings that are kept.
- */
+/* With a tower: the most tokens of an image, and the rows of embeddings that are kept. */
 int moe_image_budget(const moe_allotment *plan);
 int moe_kept_image_rows(const moe_allotment *plan);
 moe_sight_options moe_sight_options_of(const moe_allotment *plan, const moe_engine_plan *engine);

@@ -1,5 +1,6 @@
 /* What a draft takes of the RAM. */
 #include "engine/model/geometry.h"
+#include "engine/model/pass.h"
 #include "engine/plan/draft.h"
 
 #define SYSTEM_BYTES (768 * MIB) /* for nginx, request bodies and the kernel */
@@ -24,25 +25,19 @@ static uint64_t expert_bytes(const moe_weights *weights, int layer)
                : 0;
 }
 
-static bool keeps_last_experts_in_ram(const moe_placement *placement)
-{
-    const int last = placement->gpu_count - 1;
-    return last < 0 || placement->expert_layers[last] < placement->layers[last];
-}
-
 static void add_residents(residents *all, const moe_allotment *plan)
 {
+    const moe_weights *weights = plan->weights;
     EACH_ENGINE (engine, plan) {
-        const moe_placement *placement = &engine->capacity.placement;
         all->dense = moe_most_size(all->dense, engine->footprint.cpu.dense);
-        int layer = 0;
-        while (layer < plan->weights->shape.layers - moe_gpu_layers(engine))
-            all->experts[layer++] = true;
-        for (int card = 0; card < placement->gpu_count; card++)
-            for (int i = 0; i < placement->layers[card]; i++)
-                all->experts[layer++] |= i >= placement->expert_layers[card];
-        if (plan->weights->trunk && keeps_last_experts_in_ram(placement))
-            all->mtp_experts = expert_bytes(plan->weights, layer);
+        for (int i = 0; i < moe_layer_count(weights); i++) {
+            if (moe_layer_homes(weights, &engine->capacity.placement, i).experts != MOE_CPU)
+                continue;
+            if (i < weights->shape.layers)
+                all->experts[i] = true;
+            else
+                all->mtp_experts = expert_bytes(weights, i);
+        }
     }
 }
 

@@ -112,7 +112,7 @@ static void say_vision(const writer *out, const moe_allotment *plan, const moe_e
 static void say_offload(const writer *out, const moe_allotment *plan, const moe_engine_plan *engine)
 {
     const moe_placement *placement = &engine->capacity.placement;
-    if (!plan->weights->shape.experts || moe_gpu_expert_layers(engine) == moe_gpu_layers(engine))
+    if (!plan->weights->shape.experts || !split_layers(engine))
         return;
     uint64_t pool = 0;
     for (int i = 0; i < card_count(engine); i++)
@@ -189,8 +189,7 @@ static void say_warnings(const writer *out, const moe_allotment *plan,
             "only %d of the %d layers fit on the GPU with context %d; the others run on the CPU, "
             "which is much slower",
             moe_gpu_layers(engine), shape->layers, plan->quotas.context);
-    if (has_cards(plan) &&
-        plan->quotas.context < moe_least(NEEDED_CONTEXT, moe_longest_context(plan)))
+    if (has_cards(plan) && plan->quotas.context < moe_context_up_to(plan, NEEDED_CONTEXT))
         say(out, MOE_LOG_WARN, "the weights leave room for only %d tokens of context; %s",
             plan->quotas.context, way_to_more_context(plan, engine));
     const moe_vault_shape cache = moe_vault_shape_of(&plan->quotas);

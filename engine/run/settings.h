@@ -58,6 +58,11 @@ typedef struct moe_gpu_settings {
     bool cpu_kv;
 } moe_gpu_settings;
 
+static inline bool moe_caps_gpu_memory(const moe_gpu_settings *gpu)
+{
+    return gpu->memory || gpu->memory_percent > 0;
+}
+
 #define MOE_DEFAULT_IMAGE_TOKENS 2048
 
 typedef struct moe_vision_settings {

@@ -108,7 +108,7 @@ static const char *needs_a_card(const moe_gpu_settings *gpu)
         return "tensor_split";
     if (gpu->cpu_experts == 0)
         return "cpu_experts 0";
-    return gpu->memory || gpu->memory_percent > 0 ? "gpu_memory" : NULL;
+    return moe_caps_gpu_memory(gpu) ? "gpu_memory" : NULL;
 }
 
 int moe_check_gpu_settings(const moe_settings *settings, moe_error *err)
