@@ -37,12 +37,7 @@ static void visit_layer(visitor *v, moe_homes homes, moe_layer *layer, const moe
 {
     moe_attention_weights *attention = &layer->attention;
     moe_deltanet_weights *deltanet = &layer->deltanet;
-    moe_matrix *const matrices[] = {
-        &attention->query,  &attention->key,    &attention->value, &attention->out,
-        &deltanet->mixed,   &deltanet->gate,    &deltanet->alpha,  &deltanet->beta,
-        &deltanet->out,     &layer->dense.gate, &layer->dense.up,  &layer->dense.down,
-        &layer->dense_gate, &layer->router,
-    };
+    moe_matrix *const matrices[] = {MOE_DENSE_MATRICES(layer)};
     for (int i = 0; i < MOE_COUNT(matrices); i++)
         visit_matrix(v, homes.dense, DENSE, matrices[i]);
 

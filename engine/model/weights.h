@@ -53,6 +53,14 @@ typedef struct moe_layer {
     const moe_mlp *experts;
 } moe_layer;
 
+/* For an array of pointers: all of a layer's matrices but its routed experts'. */
+#define MOE_DENSE_MATRICES(layer)                                                             \
+    &(layer)->attention.query, &(layer)->attention.key, &(layer)->attention.value,            \
+        &(layer)->attention.out, &(layer)->deltanet.mixed, &(layer)->deltanet.gate,           \
+        &(layer)->deltanet.alpha, &(layer)->deltanet.beta, &(layer)->deltanet.out,            \
+        &(layer)->dense.gate, &(layer)->dense.up, &(layer)->dense.down, &(layer)->dense_gate, \
+        &(layer)->router
+
 /* What an MTP block has beside its layer. */
 typedef struct moe_mtp {
     /* width x 2 * width: of a token's embedding, then of the hidden row before it */

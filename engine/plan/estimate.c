@@ -39,13 +39,9 @@ static amount sum_of(const moe_matrix *const *matrices, int count)
     return sum;
 }
 
-static amount dense_part(const moe_layer *w)
+static amount dense_part(const moe_layer *layer)
 {
-    const moe_matrix *const matrices[] = {
-        &w->attention.query, &w->attention.key, &w->attention.value, &w->attention.out,
-        &w->deltanet.mixed,  &w->deltanet.gate, &w->deltanet.alpha,  &w->deltanet.beta,
-        &w->deltanet.out,    &w->dense.gate,    &w->dense.up,        &w->dense.down,
-        &w->dense_gate,      &w->router};
+    const moe_matrix *const matrices[] = {MOE_DENSE_MATRICES(layer)};
     return sum_of(matrices, MOE_COUNT(matrices));
 }
 
@@ -55,6 +51,8 @@ typedef struct estimator {
     const moe_placement *placement;
     const moe_hardware *given;
     moe_rates rates;
+    moe_footprint
+        narrow; /* in a step of decoding, which lends the other activations to the cache */
 } estimator;
 
 static double read_time(const estimator *e, int home, double bytes)
@@ -79,9 +77,7 @@ static double cached_share(const estimator *e, int home, bool activations)
             all +=
                 (double)moe_expert_bytes(e->weights->layers[i].experts) * e->weights->shape.experts;
     const moe_holding *held = &e->engine->footprint.gpus[home - 1];
-    moe_capacity narrow = e->engine->capacity;
-    narrow.tokens = moe_least(narrow.tokens, MOE_NARROW_TOKENS);
-    const size_t lent = held->work - moe_forward_footprint(e->weights, &narrow).gpus[home - 1].work;
+    const size_t lent = held->work - e->narrow.gpus[home - 1].work;
     return all ? fmin((double)(held->cache + activations * lent) / all, 1) : 0;
 }
 
@@ -166,7 +162,14 @@ moe_estimate moe_estimate_speed(const moe_allotment *plan, int engine, const moe
     const moe_rates rates = {given->ram / 2, given->bus, given->ram,
                              own->capacity.cpu.batch_threads * CORE_MULTIPLIES,
                              given->gpu_operations / 2};
-    const estimator e = {plan->weights, own, placement, given, rates};
+    moe_capacity narrow = own->capacity;
+    narrow.tokens = moe_least(narrow.tokens, MOE_NARROW_TOKENS);
+    const estimator e = {.weights = plan->weights,
+                         .engine = own,
+                         .placement = placement,
+                         .given = given,
+                         .rates = rates,
+                         .narrow = moe_forward_footprint(plan->weights, &narrow)};
     return (moe_estimate){
         decode_speed(&e, 0), decode_speed(&e, plan->quotas.context), prefill_speed(&e),
         placement->gpu_count ? hits_at(cached_share(&e, placement->gpu_count, true)) : 0};
