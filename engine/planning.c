@@ -112,7 +112,7 @@ void moe_model_describe(const moe_model *model, int engine, moe_line_sink log, v
 moe_text moe_write_model_plan(const moe_model *model)
 {
     moe_buf out = {0};
-    moe_write_plan(&out, &model->plan);
+    moe_write_plan(&out, &model->plan, NULL);
     return moe_take_text(&out);
 }
 

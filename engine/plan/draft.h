@@ -43,6 +43,12 @@ static inline int split_layers(const moe_engine_plan *engine)
     return moe_gpu_layers(engine) - moe_gpu_expert_layers(engine);
 }
 
+static inline int cpu_expert_layers(const moe_allotment *plan, const moe_engine_plan *engine)
+{
+    const moe_shape *shape = &plan->weights->shape;
+    return shape->experts ? shape->layers - moe_gpu_expert_layers(engine) : 0;
+}
+
 /* Either all of a model's engines have cards, or none has. */
 static inline bool has_cards(const moe_allotment *plan)
 {
@@ -118,6 +124,7 @@ void moe_set_least_speculation(moe_allotment *plan);
 int moe_wanted_drafts(const moe_settings *settings);
 void moe_set_drafts(moe_allotment *plan, int drafts);
 void moe_set_mtp(moe_allotment *plan, int used);
+const char *moe_name_sources(const moe_speculation *speculation);
 
 /* vision.c */
 

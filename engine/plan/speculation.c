@@ -53,3 +53,10 @@ void moe_set_least_speculation(moe_allotment *plan)
     if (mode != MOE_SPECULATE_AUTO)
         moe_set_drafts(plan, moe_wanted_drafts(settings));
 }
+
+const char *moe_name_sources(const moe_speculation *speculation)
+{
+    if (!speculation->drafts)
+        return "off";
+    return !speculation->mtp ? "ngram" : speculation->copies ? "mtp ngram" : "mtp";
+}

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model.h"
 #include "engine/plan/estimate.h"
 #include "engine/plan/report.h"
@@ -56,9 +57,8 @@ static int add_card(question *q, const char *size, bool unified)
     if (moe_parse_size(size, &card->total, &q->err) < 0)
         return -1;
 
-    const uint64_t driver = card->total / 16 < DRIVER_BYTES ? card->total / 16 : DRIVER_BYTES;
-    const uint64_t threads = card->total / BYTES_A_THREAD;
-    card->threads = threads < MOST_THREADS ? (int)threads : MOST_THREADS;
+    const uint64_t driver = moe_least_size(card->total / 16, DRIVER_BYTES);
+    card->threads = (int)moe_least_size(card->total / BYTES_A_THREAD, MOST_THREADS);
     const uint64_t taken = driver + moe_gpu_context_bytes(card);
     card->free = card->total > taken ? card->total - taken : 0;
     card->unified = unified;
@@ -203,14 +203,11 @@ static void print_tables(const moe_allotment *plan, const moe_hardware *given)
 static int print_json(const moe_allotment *plan, const moe_hardware *given, moe_error *err)
 {
     moe_buf text = {0};
-    moe_write_plan(&text, plan);
-    const bool failed = text.failed;
     const moe_estimate speed = moe_estimate_speed(plan, 0, given);
-    if (!failed) /* one more member, before the closing brace */
-        printf("%.*s,\"estimate\":{\"decode\":%.6g,\"decode_when_full\":%.6g,\"prefill\":%.6g,"
-               "\"hits\":%.3g}}\n",
-               (int)text.size - 1, text.data, speed.decode, speed.decode_when_full, speed.prefill,
-               speed.hits);
+    moe_write_plan(&text, plan, &speed);
+    const bool failed = text.failed;
+    if (!failed)
+        printf("%.*s\n", (int)text.size, text.data);
     moe_buf_free(&text);
     return failed ? moe_fail_memory(err) : 0;
 }
