@@ -188,6 +188,12 @@ def test_directives_may_be_quoted_or_not(model, directives):
     assert "kv_cache q8_0 f16 cpu," in text
 
 
+@pytest.mark.parametrize("folder", ["'/saved prompts'", "queue"])
+def test_the_folder_of_saved_prompts_may_have_any_name(model, folder):
+    words = "--gpu none --ram 8g cache_path {} max_size=1g"
+    assert plan(model("tiny"), words.format(folder)) == plan(model("tiny"), words.format("/a"))
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [

@@ -139,7 +139,8 @@ static int finish_directive(directive *line, moe_settings *settings, moe_error *
 static bool awaits_path(const directive *line)
 {
     const char *name = line->count == 1 ? line->words[0] : "";
-    return !strcmp(name, "backend") || !strcmp(name, "template") || !strcmp(name, "mmproj");
+    return !strcmp(name, "backend") || !strcmp(name, "cache_path") || !strcmp(name, "template") ||
+           !strcmp(name, "mmproj");
 }
 
 static int add_word(directive *line, const char *word, moe_settings *settings, moe_error *err)
