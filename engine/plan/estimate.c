@@ -51,8 +51,7 @@ typedef struct estimator {
     const moe_placement *placement;
     const moe_hardware *given;
     moe_rates rates;
-    moe_footprint
-        narrow; /* in a step of decoding, which lends the other activations to the cache */
+    moe_footprint narrow; /* of decoding, which lends the other activations to the cache */
 } estimator;
 
 static double read_time(const estimator *e, int home, double bytes)

@@ -18,7 +18,7 @@ typedef enum {
     MOE_GRANTED_IN_FRONT,
 } moe_grant;
 
-/* The most that all but the first may hold, guests apart. */
+/* The most states that all but the first may hold, guests apart. */
 static inline int moe_others_states(const moe_quotas *quotas)
 {
     return quotas->parallel - 1 + quotas->aside_states;
