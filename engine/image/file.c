@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 static bool has_at(moe_str file, size_t at, const char *bytes)
 {
     return file.size >= at + strlen(bytes) && !memcmp(file.data + at, bytes, strlen(bytes));
@@ -32,7 +34,7 @@ static const char *foreign_format(moe_str file)
         {0, "MM", "TIFF"},  {4, "ftypavi", "AVIF"}, {4, "ftyp", "HEIC"},
         {0, "<svg", "SVG"}, {0, "<?xml", "SVG"},    {0, "%PDF", "PDF"},
     };
-    for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++)
+    for (int i = 0; i < MOE_COUNT(formats); i++)
         if (has_at(file, formats[i].at, formats[i].bytes))
             return formats[i].name;
     return NULL;
@@ -102,7 +104,8 @@ int moe_exif_orientation(const uint8_t *data, size_t size)
     if (number_at(in, 2, 2) != 42)
         return 1;
     const size_t table = number_at(in, 4, 4);
-    for (size_t i = 0; i < number_at(in, table, 2); i++) {
+    const size_t count = moe_least_size(number_at(in, table, 2), in.size / ENTRY_BYTES);
+    for (size_t i = 0; i < count; i++) {
         const size_t entry = table + 2 + i * ENTRY_BYTES;
         const size_t value = number_at(in, entry + 8, number_at(in, entry + 2, 2) == SHORT ? 2 : 4);
         if (number_at(in, entry, 2) == ORIENTATION && value >= 1 && value <= 8)

@@ -1,12 +1,12 @@
 /* JPEG, through libjpeg-turbo, which reports errors by a long jump. */
 #include <setjmp.h>
 #include <stdio.h>
-#include <string.h>
 
 #include <jpeglib.h>
 
 #include <jerror.h>
 
+#include "engine/base/numbers.h"
 #include "engine/image/formats.h"
 
 /* Encoders write about ten. Each costs a pass over the image, however few bytes it has. */
@@ -18,6 +18,7 @@ typedef struct reader {
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     moe_error *err;
+    int orientation;
 } reader;
 
 static void on_error(j_common_ptr jpeg)
@@ -52,13 +53,21 @@ static void on_progress(j_common_ptr jpeg)
     longjmp(in->escape, 1);
 }
 
-static void describe(const struct jpeg_decompress_struct *jpeg, moe_image_header *header)
+/*
+ * Reads an APP1 segment where it lies. The library would copy each to the end of a list, in time
+ * that grows with the square of their number.
+ */
+static boolean on_exif(j_decompress_ptr jpeg)
 {
-    header->width = (int)jpeg->image_width;
-    header->height = (int)jpeg->image_height;
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
-        if (header->orientation == 1)
-            header->orientation = moe_exif_orientation(marker->data, marker->data_length);
+    reader *in = (reader *)jpeg;
+    const uint8_t *segment = jpeg->src->next_input_byte;
+    const size_t left = jpeg->src->bytes_in_buffer;
+    const size_t stated = left < 2 ? 0 : (size_t)segment[0] << 8 | segment[1];
+    const size_t size = moe_least_size(moe_most_size(stated, 2), left);
+    if (size > 2 && in->orientation == 1)
+        in->orientation = moe_exif_orientation(segment + 2, size - 2);
+    jpeg->src->skip_input_data(jpeg, (long)size);
+    return TRUE;
 }
 
 /* Such files store how little ink there is. */
@@ -98,10 +107,11 @@ static int read_guarded(reader *in, moe_str file, moe_image_header *header, uint
     jpeg_create_decompress(&in->jpeg);
     in->jpeg.progress = &in->progress;
     jpeg_mem_src(&in->jpeg, (const unsigned char *)file.data, file.size);
-    jpeg_save_markers(&in->jpeg, JPEG_APP0 + 1, header ? 0xffff : 0);
+    jpeg_set_marker_processor(&in->jpeg, JPEG_APP0 + 1, on_exif);
     jpeg_read_header(&in->jpeg, TRUE);
     if (header)
-        describe(&in->jpeg, header);
+        *header = (moe_image_header){(int)in->jpeg.image_width, (int)in->jpeg.image_height,
+                                     in->orientation};
     else
         read_rows(&in->jpeg, pixels);
     return 0;
@@ -109,7 +119,7 @@ static int read_guarded(reader *in, moe_str file, moe_image_header *header, uint
 
 static int read_file(moe_str file, moe_image_header *header, uint8_t *pixels, moe_error *err)
 {
-    reader in = {.progress.progress_monitor = on_progress, .err = err};
+    reader in = {.progress.progress_monitor = on_progress, .err = err, .orientation = 1};
     in.jpeg.err = jpeg_std_error(&in.errors);
     in.errors.error_exit = on_error;
     in.errors.emit_message = on_message;

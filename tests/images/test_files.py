@@ -1,6 +1,7 @@
 """Image files as people save them give the pixels that Pillow and transformers give."""
 
 import io
+import resource
 import struct
 import zlib
 
@@ -127,6 +128,24 @@ def with_size(file, at, packed):
 
 
 JPEG, WEBP = saved(BASE, "JPEG"), saved(BASE, "WEBP")
+
+
+def seconds_in_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+@pytest.mark.parametrize(
+    "block", [b"", b"MM\0*\0\0\0\x08\xff\xff"], ids=["empty", "overstated-table"]
+)
+def test_many_exif_segments_take_little_time(prepare, block):
+    file = turned("JPEG", 6)
+    segments = (b"\xff\xe1" + struct.pack(">H", 2 + len(block)) + block) * 100_000
+    start = seconds_in_children()
+    pixels = prepare(file[:2] + segments + file[2:])
+    assert seconds_in_children() - start < 3
+    np.testing.assert_array_equal(pixels, prepare(file))
+
+
 REFUSED = {
     "empty": (b"", "no known format"),
     "text": (b"hello", "no known format"),
@@ -139,6 +158,7 @@ REFUSED = {
     "png-flipped-bit": (with_size(saved(BASE), 700, b"\xff\0\xff"), "a damaged PNG image"),
     "jpeg-cut": (JPEG[: len(JPEG) // 2], "a damaged JPEG image"),
     "jpeg-header-only": (JPEG[:100], "a damaged JPEG image"),
+    "jpeg-cut-in-exif": (turned("JPEG", 6)[:30], "a damaged JPEG image"),
     "webp-cut": (WEBP[: len(WEBP) // 2], "a damaged WebP image"),
     "png-huge": (png(100_000, 100_000, b""), "100000 x 100000 pixels"),
     "png-just-too-large": (png(8192, 8193, b""), "at most 67108864"),
