@@ -55,7 +55,7 @@ int moe_image_inspect(moe_str file, moe_image_header *header, moe_error *err)
                         foreign ? "the image is in " : "the data is in no known format",
                         foreign ? foreign : "");
     *header = (moe_image_header){.orientation = 1};
-    if (format->inspect(file, header, err))
+    if (format->read(file, header, NULL, err))
         return blame(format, err);
     if ((int64_t)header->width * header->height > MOE_MAX_IMAGE_PIXELS)
         return moe_fail(err, MOE_E_INVALID,
@@ -67,7 +67,7 @@ int moe_image_inspect(moe_str file, moe_image_header *header, moe_error *err)
 int moe_image_decode(moe_str file, const moe_image_header *header, uint8_t *pixels, moe_error *err)
 {
     const moe_image_format *format = format_of(file);
-    if (format->decode(file, header, pixels, err))
+    if (format->read(file, NULL, pixels, err))
         return blame(format, err);
     const size_t size = pixels ? (size_t)4 * header->width * header->height : 0;
     for (size_t at = 0; at < size; at += 4) {

@@ -6,9 +6,11 @@
 
 typedef struct moe_image_format {
     const char *name;
-    int (*inspect)(moe_str file, moe_image_header *header, moe_error *err);
-    /* As moe_image_decode(), but the fourth byte is opacity. */
-    int (*decode)(moe_str file, const moe_image_header *header, uint8_t *pixels, moe_error *err);
+    /*
+     * Fills `header` if there is one, whose orientation starts as 1. Otherwise it does as
+     * moe_image_decode(), but the fourth byte is opacity.
+     */
+    int (*read)(moe_str file, moe_image_header *header, uint8_t *pixels, moe_error *err);
 } moe_image_format;
 
 extern const moe_image_format moe_jpeg, moe_png, moe_webp;

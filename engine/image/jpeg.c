@@ -99,7 +99,6 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, uint8_t *pixels)
     }
 }
 
-/* Fills `header` if there is one, and otherwise decodes. */
 static int read_guarded(reader *in, moe_str file, moe_image_header *header, uint8_t *pixels)
 {
     if (setjmp(in->escape))
@@ -128,15 +127,4 @@ static int read_file(moe_str file, moe_image_header *header, uint8_t *pixels, mo
     return status;
 }
 
-static int inspect(moe_str file, moe_image_header *header, moe_error *err)
-{
-    return read_file(file, header, NULL, err);
-}
-
-static int decode(moe_str file, const moe_image_header *header, uint8_t *pixels, moe_error *err)
-{
-    (void)header;
-    return read_file(file, NULL, pixels, err);
-}
-
-const moe_image_format moe_jpeg = {"JPEG", inspect, decode};
+const moe_image_format moe_jpeg = {"JPEG", read_file};

@@ -48,7 +48,6 @@ static void read_rows(png_structp png, png_infop info, uint8_t *pixels)
             png_read_row(png, pixels ? pixels + row * stride : NULL, NULL);
 }
 
-/* Fills `header` if there is one, and otherwise decodes. */
 static int read_guarded(png_structp png, png_infop info, moe_str *rest, moe_image_header *header,
                         uint8_t *pixels)
 {
@@ -76,15 +75,4 @@ static int read_file(moe_str file, moe_image_header *header, uint8_t *pixels, mo
     return status;
 }
 
-static int inspect(moe_str file, moe_image_header *header, moe_error *err)
-{
-    return read_file(file, header, NULL, err);
-}
-
-static int decode(moe_str file, const moe_image_header *header, uint8_t *pixels, moe_error *err)
-{
-    (void)header;
-    return read_file(file, NULL, pixels, err);
-}
-
-const moe_image_format moe_png = {"PNG", inspect, decode};
+const moe_image_format moe_png = {"PNG", read_file};

@@ -5,34 +5,24 @@
 
 #include "engine/image/formats.h"
 
-static WebPDemuxer *take_apart(moe_str file, moe_error *err)
+static void describe(const WebPDemuxer *parts, moe_image_header *header)
 {
-    WebPDemuxer *parts = WebPDemux(&(WebPData){(const uint8_t *)file.data, file.size});
-    if (!parts)
-        moe_fail(err, MOE_E_INVALID, "it is cut short, or its chunks are invalid");
-    return parts;
-}
-
-static int inspect(moe_str file, moe_image_header *header, moe_error *err)
-{
-    WebPDemuxer *parts = take_apart(file, err);
-    if (!parts)
-        return -1;
     header->width = (int)WebPDemuxGetI(parts, WEBP_FF_CANVAS_WIDTH);
     header->height = (int)WebPDemuxGetI(parts, WEBP_FF_CANVAS_HEIGHT);
     WebPChunkIterator exif;
     if (WebPDemuxGetChunk(parts, "EXIF", 1, &exif))
         header->orientation = moe_exif_orientation(exif.chunk.bytes, exif.chunk.size);
-    WebPDemuxDelete(parts);
-    return 0;
 }
 
 /* The demuxer has seen to it that the frame lies on the canvas. */
-static VP8StatusCode decode_frame(const WebPIterator *frame, const moe_image_header *header,
-                                  uint8_t *pixels)
+static VP8StatusCode decode_frame(const WebPDemuxer *parts, uint8_t *pixels)
 {
-    const size_t stride = (size_t)4 * header->width, size = stride * header->height;
-    const size_t start = frame->y_offset * stride + (size_t)4 * frame->x_offset;
+    WebPIterator frame;
+    if (!WebPDemuxGetFrame(parts, 1, &frame))
+        return VP8_STATUS_NOT_ENOUGH_DATA;
+    const size_t stride = (size_t)4 * WebPDemuxGetI(parts, WEBP_FF_CANVAS_WIDTH);
+    const size_t size = stride * WebPDemuxGetI(parts, WEBP_FF_CANVAS_HEIGHT);
+    const size_t start = frame.y_offset * stride + (size_t)4 * frame.x_offset;
     WebPDecoderConfig config;
     if (!WebPInitDecoderConfig(&config))
         return VP8_STATUS_INVALID_PARAM;
@@ -45,24 +35,25 @@ static VP8StatusCode decode_frame(const WebPIterator *frame, const moe_image_hea
         config.options.use_scaling = 1;
         config.options.scaled_width = config.options.scaled_height = 1;
     }
-    const VP8StatusCode status = WebPDecode(frame->fragment.bytes, frame->fragment.size, &config);
+    const VP8StatusCode status = WebPDecode(frame.fragment.bytes, frame.fragment.size, &config);
     WebPFreeDecBuffer(&config.output);
     return status;
 }
 
-static int decode(moe_str file, const moe_image_header *header, uint8_t *pixels, moe_error *err)
+static int read_file(moe_str file, moe_image_header *header, uint8_t *pixels, moe_error *err)
 {
-    WebPDemuxer *parts = take_apart(file, err);
+    WebPDemuxer *parts = WebPDemux(&(WebPData){(const uint8_t *)file.data, file.size});
     if (!parts)
-        return -1;
-    WebPIterator frame;
-    const VP8StatusCode status = WebPDemuxGetFrame(parts, 1, &frame)
-                                     ? decode_frame(&frame, header, pixels)
-                                     : VP8_STATUS_NOT_ENOUGH_DATA;
+        return moe_fail(err, MOE_E_INVALID, "it is cut short, or its chunks are invalid");
+    VP8StatusCode status = VP8_STATUS_OK;
+    if (header)
+        describe(parts, header);
+    else
+        status = decode_frame(parts, pixels);
     WebPDemuxDelete(parts);
     if (status == VP8_STATUS_OUT_OF_MEMORY)
         return moe_fail_memory(err);
     return status ? moe_fail(err, MOE_E_INVALID, "its pixels cannot be decoded") : 0;
 }
 
-const moe_image_format moe_webp = {"WebP", inspect, decode};
+const moe_image_format moe_webp = {"WebP", read_file};
