@@ -124,6 +124,9 @@ static void a_result_is_text_whatever_it_was(void **state)
                 "An image");
     assert_same(*state, RESULT("{'sum':[1,2]}"), CHAT_RESULT("'{\\'sum\\': [1, 2]}'"), "sum");
     assert_same(*state, RESULT("[1,2]"), CHAT_RESULT("'[1, 2]'"), "[1, 2]");
+    assert_same(*state, RESULT("{'type':'rain','mm':3}"),
+                CHAT_RESULT("'{\\'type\\': \\'rain\\', \\'mm\\': 3}'"), "rain");
+    assert_same(*state, RESULT("['a',1]"), CHAT_RESULT("'[\\'a\\', 1]'"), ", 1]");
     assert_same(*state, RESULT("[]"), CHAT_RESULT("''"), "c1");
     assert_same(*state, RESULT("null"), CHAT_RESULT("''"), "c1");
 }

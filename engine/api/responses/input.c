@@ -75,33 +75,13 @@ static void read_custom_call(const moe_field *item, moe_conversation *conversati
     add_call(item, moe_keep(conversation, moe_custom_arguments(input), *item), conversation);
 }
 
-static bool is_part(const json_t *value)
-{
-    return moe_json_is_text(value) || moe_json_is_text(json_object_get(value, "type"));
-}
-
-static bool is_content(const json_t *value)
-{
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        if (is_part(json_array_get(value, i)))
-            return true;
-    }
-    return !value || is_part(value);
-}
-
-/* Programs often pass a function's value as it is, not as text. */
 static void read_result(const moe_field *item, moe_conversation *conversation)
 {
     moe_message *message = moe_add_message(conversation, MOE_ROLE_TOOL, *item);
     if (!message)
         return;
     message->call_id = moe_read_text(moe_member(item, "call_id"));
-    moe_field output = moe_member(item, "output");
-    output.in_result = true;
-    if (is_content(output.value))
-        moe_read_content(output, BETWEEN_PARTS, &message->content);
-    else if (!json_is_array(output.value) || json_array_size(output.value))
-        moe_json_write(&message->content, output.value);
+    moe_read_result(moe_member(item, "output"), BETWEEN_PARTS, &message->content);
 }
 
 static void refuse_reference(const moe_field *item, moe_conversation *conversation)
