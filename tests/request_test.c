@@ -234,7 +234,7 @@ static void assert_refused(const tiny_service *tiny, moe_route route, const char
         if (strcasestr(err.message, overflow_words[i]))
             fail_msg("reads as an overflow: %s", err.message);
     }
-    if (strcmp(field, "max_tokens") != 0)
+    if (!moe_ends_with(field, "max_tokens"))
         assert_non_null(strstr(err.message, field));
 }
 
@@ -267,6 +267,7 @@ static void bad_chat_fields_are_named(void **state)
         {"'n':17", "n"},
         {"'max_tokens':0", "max_tokens"},
         {"'max_tokens':'9'", "max_tokens"},
+        {"'reasoning':{'max_tokens':'9'}", "reasoning.max_tokens"},
         {"'max_completion_tokens':-2", "max_completion_tokens"},
         {"'seed':0.5", "seed"},
         {"'stop':1", "stop"},

@@ -1,5 +1,6 @@
 #include "engine/api/fields.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -148,6 +149,24 @@ int64_t moe_read_integer(moe_field field, int64_t least, int64_t most, int64_t f
         moe_refuse(field, "must be a whole number from %lld to %lld", (long long)least,
                    (long long)most);
     return fallback;
+}
+
+int moe_read_count(moe_field field, int least, int fallback)
+{
+    const int64_t count = moe_read_integer(field, least, INT64_MAX, fallback);
+    return count > INT_MAX ? INT_MAX : (int)count;
+}
+
+int moe_read_token_limit(moe_field field, int least, int fallback)
+{
+    if (moe_field_failed(field) || json_number_value(field.value) == -1)
+        return fallback;
+    const int limit = moe_read_count(field, least, fallback);
+    /* Only `param` names this field: some agents take its name in a message for an overflow. */
+    if (moe_field_failed(field) && !strcmp(field.key, "max_tokens"))
+        snprintf(field.err->message, sizeof(field.err->message),
+                 "the most tokens to generate must be a whole number, %d or more, or -1", least);
+    return limit;
 }
 
 moe_str moe_read_text(moe_field field)

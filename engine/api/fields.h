@@ -43,6 +43,12 @@ double moe_read_real(moe_field field, double least, double most, double fallback
 /* 3.0 counts as a whole number, and one past 64 bits as the nearest that fits. */
 int64_t moe_read_integer(moe_field field, int64_t least, int64_t most, int64_t fallback);
 
+/* One too large for an int counts as INT_MAX. */
+int moe_read_count(moe_field field, int least, int fallback);
+
+/* A count of tokens, where -1 says the same as its absence. */
+int moe_read_token_limit(moe_field field, int least, int fallback);
+
 /* `data` is NULL if there is none. */
 moe_str moe_read_text(moe_field field);
 

@@ -1,11 +1,11 @@
 #include "engine/api/options.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/api/steering.h"
+#include "engine/base/numbers.h"
 
 /* Dividing logits by less would overflow, and the result is greedy all the same. */
 #define LEAST_TEMPERATURE 1e-5F
@@ -26,11 +26,6 @@ static void read_float(moe_field field, double least, double most, float *value)
     *value = (float)moe_read_real(field, least, most, *value);
 }
 
-static int at_most_int(int64_t value)
-{
-    return value > INT_MAX ? INT_MAX : (int)value;
-}
-
 static void read_sampling(const moe_field *body, moe_sampling *sampling)
 {
     read_float(moe_member(body, "temperature"), 0, 100, &sampling->temperature);
@@ -42,27 +37,14 @@ static void read_sampling(const moe_field *body, moe_sampling *sampling)
     read_float(moe_member(body, "frequency_penalty"), -2, 2, &sampling->frequency_penalty);
     read_float(moe_either_member(body, "repetition_penalty", "repeat_penalty"), 0.01, 100,
                &sampling->repetition_penalty);
-
-    const int64_t top_k =
-        moe_read_integer(moe_member(body, "top_k"), -1, INT64_MAX, sampling->top_k);
-    sampling->top_k = top_k < 0 ? 0 : at_most_int(top_k);
+    sampling->top_k = moe_most(0, moe_read_count(moe_member(body, "top_k"), -1, sampling->top_k));
 }
 
 static int read_max_tokens(const moe_field *body, int least)
 {
-    moe_field field = moe_either_member(body, "max_completion_tokens", "max_tokens");
-    if (!field.value)
-        field = moe_member(body, "n_predict");
-    if (moe_field_failed(field) ||
-        (json_is_number(field.value) && json_number_value(field.value) == -1))
-        return INT_MAX;
-
-    const int limit = at_most_int(moe_read_integer(field, least, INT64_MAX, INT_MAX));
-    /* Only `param` names this field: some agents take its name in a message for an overflow. */
-    if (moe_field_failed(field) && !strcmp(field.key, "max_tokens"))
-        snprintf(field.err->message, sizeof(field.err->message),
-                 "the most tokens to generate must be a whole number, %d or more, or -1", least);
-    return limit;
+    const moe_field field = moe_either_member(body, "max_completion_tokens", "max_tokens");
+    return moe_read_token_limit(field.value ? field : moe_member(body, "n_predict"), least,
+                                INT_MAX);
 }
 
 static void read_seed(moe_exchange *exchange, moe_field field)

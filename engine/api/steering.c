@@ -56,11 +56,11 @@ void moe_read_effort(moe_exchange *exchange, moe_field effort, moe_thinking *thi
 
 static void read_budget(moe_exchange *exchange, moe_field budget)
 {
-    const int64_t tokens = moe_read_integer(budget, -1, INT64_MAX, -1);
+    const int tokens = moe_read_token_limit(budget, 0, -1);
     if (tokens < 0)
         return;
     exchange->steering.has_budget = true;
-    exchange->steering.budget = tokens > INT_MAX ? INT_MAX : (int)tokens;
+    exchange->steering.budget = tokens;
 }
 
 void moe_read_steering(moe_exchange *exchange, const moe_field *body)

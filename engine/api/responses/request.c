@@ -63,9 +63,8 @@ static void read_generation(moe_exchange *exchange, const moe_field *body)
     options->top_logprobs = -1;
     if (options->choices > 1)
         moe_refuse(moe_member(body, "n"), "must be 1: a response has no choices");
-    const int64_t limit =
-        moe_read_integer(moe_member(body, "max_output_tokens"), 1, INT64_MAX, options->max_tokens);
-    options->max_tokens = limit > INT_MAX ? INT_MAX : (int)limit;
+    options->max_tokens =
+        moe_read_count(moe_member(body, "max_output_tokens"), 1, options->max_tokens);
 
     const moe_field text = moe_member(body, "text");
     if (moe_read_object(text))
