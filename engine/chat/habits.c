@@ -7,8 +7,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "engine/chat/markup.h"
 #include "engine/chat/prompt.h"
-#include "engine/chat/turns.h"
 
 #define MAX_TRIAL_TURNS 8
 #define SOUGHT "Sought"
@@ -33,7 +33,7 @@ static moe_buf borrowed(const char *text)
 static moe_message message_for(char letter, moe_call *call)
 {
     const char *text = isupper(letter) ? SOUGHT : OTHER;
-    const moe_str id = {"call00001", 9};
+    const moe_str id = moe_str_of("call00001");
     switch (tolower(letter)) {
     case 's':
         return (moe_message){.role = MOE_ROLE_SYSTEM, .content = borrowed(text)};
@@ -43,7 +43,7 @@ static moe_message message_for(char letter, moe_call *call)
         return (moe_message){
             .role = MOE_ROLE_ASSISTANT, .content = borrowed(OTHER), .reasoning = borrowed(text)};
     case 'c':
-        *call = (moe_call){id, {text, strlen(text)}, call->arguments};
+        *call = (moe_call){id, moe_str_of(text), call->arguments};
         return (moe_message){.role = MOE_ROLE_ASSISTANT, .calls = call, .call_count = 1};
     case 't':
         return (moe_message){.role = MOE_ROLE_TOOL, .content = borrowed(text), .call_id = id};

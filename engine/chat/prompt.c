@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 /* The variables that only the server sets. */
@@ -11,7 +12,7 @@ static const char *const reserved[] = {
 };
 
 enum {
-    RESERVED_COUNT = sizeof(reserved) / sizeof(*reserved),
+    RESERVED_COUNT = MOE_COUNT(reserved),
     SWITCH_COUNT = 2, /* enable_thinking and preserve_thinking */
 };
 
@@ -70,22 +71,21 @@ static int render_turns(const moe_chat_format *format, const moe_conversation *c
     } tokens[] = {{"bos_token", vocab->bos, NULL},
                   {"eos_token", vocab->eos, NULL},
                   {"pad_token", vocab->pad, NULL}};
-    const size_t token_count = sizeof(tokens) / sizeof(*tokens);
     bool ok = true;
-    for (size_t i = 0; i < token_count; i++) {
+    for (int i = 0; i < MOE_COUNT(tokens); i++) {
         if (tokens[i].id < 0)
             continue;
         const moe_str bytes = moe_token_bytes(format->tokenizer, tokens[i].id);
         if (!bytes.size || !moe_utf8_valid(bytes.data, bytes.size))
             continue;
-        tokens[i].text = json_stringn_nocheck(bytes.data, bytes.size);
+        tokens[i].text = moe_json_text(bytes);
         ok = ok && tokens[i].text;
         define(&list, tokens[i].name, tokens[i].text, MOE_FROM_TEMPLATE);
     }
 
     const int status = ok ? moe_template_render(format->template, list.items, list.count, out, err)
                           : moe_fail_memory(err);
-    for (size_t i = 0; i < token_count; i++)
+    for (int i = 0; i < MOE_COUNT(tokens); i++)
         json_decref(tokens[i].text);
     return status;
 }
@@ -113,7 +113,7 @@ static int mark_stretches(moe_prompt *prompt, const moe_turns *turns, moe_error 
 /* Only the template can open the thought: a user's text that ends in the tag does not. */
 static bool ends_in_open_thought(const moe_rendered *rendered)
 {
-    const size_t spans = rendered->span_count, tag = strlen(MOE_THINK_OPEN);
+    const size_t spans = rendered->span_count;
     if (!spans || rendered->spans[spans - 1].origin != MOE_FROM_TEMPLATE)
         return false;
     const char *text = rendered->text.data;
@@ -121,17 +121,15 @@ static bool ends_in_open_thought(const moe_rendered *rendered)
     size_t end = rendered->text.size;
     while (end > start && (text[end - 1] == '\n' || text[end - 1] == '\r' || text[end - 1] == ' '))
         end--;
-    return end - start >= tag && !memcmp(text + end - tag, MOE_THINK_OPEN, tag);
+    return moe_str_ends((moe_str){text + start, end - start}, MOE_THINK_OPEN);
 }
 
 static moe_thought find_thought(const moe_chat_format *format, const moe_rendered *rendered)
 {
     if (ends_in_open_thought(rendered))
         return MOE_THOUGHT_OPEN;
-    const moe_str source = format->template_source;
-    const bool knows_tag =
-        moe_token_find_added(format->tokenizer, MOE_THINK_CLOSE) >= 0 ||
-        (source.size && memmem(source.data, source.size, MOE_THINK_CLOSE, strlen(MOE_THINK_CLOSE)));
+    const bool knows_tag = moe_token_find_added(format->tokenizer, MOE_THINK_CLOSE) >= 0 ||
+                           moe_str_holds(format->template_source, MOE_THINK_CLOSE);
     return knows_tag ? MOE_THOUGHT_MAY_OPEN : MOE_THOUGHT_NEVER;
 }
 

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 #define OPEN_SIZE (sizeof(MOE_THINK_OPEN) - 1)
@@ -76,8 +77,7 @@ static bool step_opening(moe_reply *reply, bool last)
 {
     moe_buf *text = &reply->unsorted;
     reply->blank += strspn(text->data + reply->blank, " \t\r\n");
-    const size_t rest = text->size - reply->blank;
-    const size_t compared = rest < OPEN_SIZE ? rest : OPEN_SIZE;
+    const size_t compared = moe_least_size(text->size - reply->blank, OPEN_SIZE);
     if (!memcmp(text->data + reply->blank, MOE_THINK_OPEN, compared)) {
         if (compared == OPEN_SIZE) {
             moe_buf_drop_front(text, reply->blank + OPEN_SIZE);
@@ -135,7 +135,7 @@ static bool step_thought(moe_reply *reply, bool last)
 
 static bool step_text(moe_reply *reply, bool last)
 {
-    const moe_str piece = {reply->unsorted.data, reply->unsorted.size};
+    const moe_str piece = moe_buf_str(&reply->unsorted);
     moe_buf_add(&reply->unsent, piece.data, piece.size);
     if (reply->unsent.failed)
         return false;
@@ -264,14 +264,9 @@ moe_str moe_reply_opener(const moe_reply *reply)
     return moe_finder_opener(&reply->finder);
 }
 
-static bool is_blank(const moe_buf *text)
-{
-    return !text->size || strspn(text->data, " \t\r\n") == text->size;
-}
-
 moe_str moe_reply_forgivable_call(const moe_reply *reply)
 {
-    if (reply->bytes.size || !is_blank(&reply->unsent))
+    if (reply->bytes.size || !moe_is_all_space(moe_buf_str(&reply->unsent)))
         return (moe_str){NULL, 0};
     return moe_finder_forgivable_call(&reply->finder);
 }
@@ -279,5 +274,6 @@ moe_str moe_reply_forgivable_call(const moe_reply *reply)
 bool moe_reply_holds_call(const moe_reply *reply)
 {
     return moe_finder_holds_call(&reply->finder) && !reply->bytes.size &&
-           is_blank(&reply->unsorted) && is_blank(&reply->unsent);
+           moe_is_all_space(moe_buf_str(&reply->unsorted)) &&
+           moe_is_all_space(moe_buf_str(&reply->unsent));
 }

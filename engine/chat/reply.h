@@ -6,11 +6,9 @@
 #define MOE_CHAT_REPLY_H
 
 #include "engine/chat/calls/finder.h"
+#include "engine/chat/markup.h"
 #include "engine/chat/stops.h"
 #include "engine/text/tokenizer.h"
-
-#define MOE_THINK_OPEN "<think>"
-#define MOE_THINK_CLOSE "</think>"
 
 typedef enum {
     MOE_THOUGHT_NEVER,    /* the think tags are text like any other */

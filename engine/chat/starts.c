@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
+
 /* Template text this near to a message may still be tokenized with it. */
 #define MARGIN 2
 
@@ -17,7 +19,7 @@ static int start_within(const moe_vocab *vocab, const int32_t *ids, int from, in
     for (int at = from; at < to; at++)
         if (vocab->kinds[ids[at]] == MOE_TOKEN_CONTROL && from > 1)
             return at + 1;
-    return to - MARGIN > from ? to - MARGIN : from;
+    return moe_most(to - MARGIN, from);
 }
 
 static void raise_to(moe_mark *mark, moe_rank rank)
@@ -75,14 +77,14 @@ moe_mark *moe_find_starts(const moe_prompt *prompt, const moe_vocab *vocab,
             marks[(*count)++] = (moe_mark){at, opens_tools ? MOE_MARK_TOOLS : origin, 0};
         }
         has_tools |= opens_tools;
-        last_turn = origin > last_turn ? origin : last_turn;
+        last_turn = moe_most(origin, last_turn);
         gap = bos + (int)tokens->stretch_ends[i];
     }
     const int reply = (int)prompt->turn_count;
     if (last_turn < reply)
         marks[(*count)++] = (moe_mark){start_within(vocab, tokens->ids, gap, total), reply, 0};
     for (int i = 0; i < *count; i++)
-        marks[i].at = marks[i].at < total ? marks[i].at : total - 1;
+        marks[i].at = moe_least(marks[i].at, total - 1);
     rank_marks(marks, *count, prompt);
     return marks;
 }

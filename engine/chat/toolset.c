@@ -1,27 +1,21 @@
 #include "engine/chat/toolset.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define MAX_QUOTED 128 /* of a name, in an error */
-
-static json_t *new_text(moe_str text)
-{
-    return json_stringn_nocheck(text.size ? text.data : "", text.size);
-}
 
 /* MCP's namespaces may already end in the two underscores that models know from such names. */
 void moe_tool_join_name(moe_buf *out, moe_str space, moe_str name)
 {
     moe_buf_add(out, space.data, space.size);
-    if (space.size && (space.size < 2 || memcmp(space.data + space.size - 2, "__", 2) != 0))
+    if (space.size && !moe_str_ends(space, "__"))
         moe_buf_puts(out, "__");
     moe_buf_add(out, name.data, name.size);
 }
 
 json_t *moe_custom_arguments(moe_str input)
 {
-    return json_pack("{so}", MOE_CUSTOM_PARAMETER, new_text(input));
+    return json_pack("{so}", MOE_CUSTOM_PARAMETER, moe_json_text(input));
 }
 
 static json_t *new_custom_schema(const moe_tool_spec *spec)
@@ -34,7 +28,7 @@ static json_t *new_custom_schema(const moe_tool_spec *spec)
         moe_buf_puts(&about, spec->syntax.size ? " grammar:\n" : "grammar:\n");
         moe_buf_add(&about, spec->grammar.data, spec->grammar.size);
     }
-    json_t *text = about.failed ? NULL : new_text((moe_str){about.data, about.size});
+    json_t *text = about.failed ? NULL : moe_json_text(moe_buf_str(&about));
     moe_buf_free(&about);
     return json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", MOE_CUSTOM_PARAMETER,
                      "type", "string", "description", text, "required", MOE_CUSTOM_PARAMETER);
@@ -44,9 +38,9 @@ static json_t *new_shown(const moe_tool *tool, const moe_tool_spec *spec)
 {
     if (spec->shown)
         return json_incref((json_t *)spec->shown);
-    json_t *function = json_pack("{so}", "name", new_text(tool->name));
+    json_t *function = json_pack("{so}", "name", moe_json_text(tool->name));
     if ((spec->description.data &&
-         json_object_set_new(function, "description", new_text(spec->description))) ||
+         json_object_set_new(function, "description", moe_json_text(spec->description))) ||
         (tool->parameters && json_object_set(function, "parameters", tool->parameters))) {
         json_decref(function);
         return NULL;
@@ -103,7 +97,7 @@ int moe_toolset_add(moe_toolset *tools, const moe_tool_spec *spec, moe_error *er
 
     moe_buf joined = {0};
     moe_tool_join_name(&joined, spec->space, spec->name);
-    const moe_str name = {joined.data, joined.size};
+    const moe_str name = moe_buf_str(&joined);
     const bool ok = !joined.failed && make_room(tools);
     if (ok && !moe_toolset_find(tools, name))
         return append(tools, spec, name) ? 0 : moe_fail_memory(err);
@@ -134,7 +128,7 @@ int moe_toolset_allow(moe_toolset *tools, moe_str space, moe_str name, moe_error
 {
     moe_buf joined = {0};
     moe_tool_join_name(&joined, space, name);
-    const moe_tool *tool = moe_toolset_find(tools, (moe_str){joined.data, joined.size});
+    const moe_tool *tool = moe_toolset_find(tools, moe_buf_str(&joined));
     int status = 0;
     if (joined.failed) {
         status = moe_fail_memory(err);
@@ -216,7 +210,7 @@ bool moe_toolset_accepts(const moe_toolset *tools, moe_str name, moe_str argumen
     moe_match *match =
         moe_match_new(tools->grammar, &(moe_match_rules){.form = MOE_FORM_JSON_CALL}, &err);
     const bool fits = match && !call.failed &&
-                      moe_match_feed(match, (moe_str){call.data, call.size}) == call.size &&
+                      moe_match_feed(match, moe_buf_str(&call)) == call.size &&
                       moe_match_complete(match);
     moe_match_free(match);
     moe_buf_free(&call);

@@ -9,9 +9,6 @@
 
 #define MOE_MAX_TOOLS 4096
 
-#define MOE_CALL_OPEN "<tool_call>"
-#define MOE_CALL_CLOSE "</tool_call>"
-
 /* The one parameter of the function that a custom tool is shown as. */
 #define MOE_CUSTOM_PARAMETER "input"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/chat/markup.h"
 #include "engine/chat/order.h"
-#include "engine/chat/reply.h"
 
 typedef struct builder {
     const moe_habits *habits;
@@ -25,24 +25,6 @@ typedef struct draft {
 static bool set_if_present(json_t *object, const char *key, moe_str text)
 {
     return !text.data || !json_object_set_new(object, key, moe_json_text(text));
-}
-
-static const char *find(moe_str text, const char *sought)
-{
-    return text.size ? memmem(text.data, text.size, sought, strlen(sought)) : NULL;
-}
-
-static size_t leading_space(moe_str text)
-{
-    size_t size = 0;
-    while (size < text.size && text.data[size] && strchr(" \t\r\n", text.data[size]))
-        size++;
-    return size;
-}
-
-static bool is_blank(moe_str text)
-{
-    return leading_space(text) == text.size;
 }
 
 static void start_paragraph(moe_buf *text)
@@ -67,7 +49,7 @@ static json_t *new_arguments(const json_t *arguments)
 
     if (moe_json_is_text(arguments)) {
         const moe_str text = {json_string_value(arguments), json_string_length(arguments)};
-        if (is_blank(text) || moe_str_is(text, "null"))
+        if (moe_is_all_space(text) || moe_str_is(text, "null"))
             return json_object();
         moe_error err = {0};
         json_t *parsed = moe_json_parse_to_print(text.data, text.size, &err);
@@ -97,9 +79,9 @@ static bool add_call(builder *build, draft *turn, const moe_call *call)
     bool ok = function && build->argument_values <= MOE_MAX_ARGUMENT_VALUES;
     if (ok && build->habits->loses_tool_history) {
         start_paragraph(&turn->content);
-        moe_buf_puts(&turn->content, "<tool_call>\n");
+        moe_buf_puts(&turn->content, MOE_CALL_OPEN "\n");
         moe_json_write(&turn->content, function);
-        moe_buf_puts(&turn->content, "\n</tool_call>");
+        moe_buf_puts(&turn->content, "\n" MOE_CALL_CLOSE);
     } else if (ok) {
         if (!turn->calls)
             turn->calls = json_array();
@@ -118,17 +100,19 @@ static bool add_call(builder *build, draft *turn, const moe_call *call)
 static void add_speech(draft *turn, const moe_message *message)
 {
     moe_str text = moe_buf_str(&message->content), thought = moe_buf_str(&message->reasoning);
-    const char *close = thought.data ? NULL : find(text, MOE_THINK_CLOSE);
+    const char *close = thought.data || !text.size ? NULL
+                                                   : memmem(text.data, text.size, MOE_THINK_CLOSE,
+                                                            strlen(MOE_THINK_CLOSE));
     if (close) {
-        const char *start = text.data + leading_space(text), *end = text.data + text.size;
+        const char *start = moe_past_space(text).data, *end = text.data + text.size;
         const char *answer = close + strlen(MOE_THINK_CLOSE);
-        const bool opens = !memcmp(start, MOE_THINK_OPEN, strlen(MOE_THINK_OPEN));
+        const bool opens = moe_starts_with(start, MOE_THINK_OPEN);
         start += opens ? strlen(MOE_THINK_OPEN) : 0;
         const moe_str before = {start, (size_t)(close - start)};
         const moe_str after = {answer, (size_t)(end - answer)};
         if (!opens && before.size && close[-1] != '\n') {
             thought = (moe_str){"", 0};
-        } else if (find(before, MOE_THINK_OPEN) || find(after, MOE_THINK_CLOSE)) {
+        } else if (moe_str_holds(before, MOE_THINK_OPEN) || moe_str_holds(after, MOE_THINK_CLOSE)) {
             thought = before;
             text = after;
         }
@@ -261,7 +245,7 @@ static bool has_question(const builder *build)
     for (size_t i = build->leading; i < build->count; i++) {
         const moe_message *message = build->entries[i].message;
         if (message && message->role == MOE_ROLE_USER && !message->aside &&
-            !find(moe_buf_str(&message->content), MOE_RESULT_CLOSE))
+            !moe_str_holds(moe_buf_str(&message->content), MOE_RESULT_CLOSE))
             return true;
     }
     return false;
@@ -285,7 +269,7 @@ static bool add_turns(builder *build)
     size_t at = build->leading ? end_of_turn(build, 0) : 0;
     if (at && !add_turn(build, 0, at))
         return false;
-    const moe_str prop = {MOE_PROP_TEXT, strlen(MOE_PROP_TEXT)};
+    const moe_str prop = moe_str_of(MOE_PROP_TEXT);
     build->turns->sources[at > 0].message = -1;
     if (needs_prop(build) && !add_object(build->turns, MOE_ROLE_USER, prop, MOE_TURN_PROP))
         return false;
@@ -305,7 +289,7 @@ static void select_entries(builder *build, moe_entry *entries, size_t count)
     for (size_t i = 0; i < count; i++) {
         const moe_message *message = entries[i].message;
         if (i < build->leading || !message || message->role != MOE_ROLE_SYSTEM ||
-            !is_blank(moe_buf_str(&message->content)))
+            !moe_is_all_space(moe_buf_str(&message->content)))
             entries[build->count++] = entries[i];
     }
     build->entries = entries;

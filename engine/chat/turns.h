@@ -6,9 +6,6 @@
 #include "engine/chat/habits.h"
 #include "engine/text/template.h"
 
-#define MOE_RESULT_OPEN "<tool_response>"
-#define MOE_RESULT_CLOSE "</tool_response>"
-
 /* The content of a question that only satisfies the template. */
 #define MOE_PROP_TEXT "?"
 

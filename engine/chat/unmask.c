@@ -4,14 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+#include "engine/chat/markup.h"
+
 typedef struct cut {
     size_t start, end;
 } cut;
-
-static bool ends_with(const char *text, size_t size, const char *end)
-{
-    return size >= strlen(end) && !memcmp(text + size - strlen(end), end, strlen(end));
-}
 
 static size_t find_disguise(const char *text, cut span, cut *cuts)
 {
@@ -20,7 +18,7 @@ static size_t find_disguise(const char *text, cut span, cut *cuts)
     if (!open)
         return 0;
     const cut opening = {(size_t)(open - text), (size_t)(open - text) + open_size};
-    if (!ends_with(text + opening.end, span.end - opening.end, MOE_RESULT_CLOSE))
+    if (!moe_str_ends((moe_str){text + opening.end, span.end - opening.end}, MOE_RESULT_CLOSE))
         return 0;
     cuts[0] = opening;
     cuts[1] = (cut){span.end - strlen(MOE_RESULT_CLOSE), span.end};
@@ -31,12 +29,12 @@ static size_t find_disguise(const char *text, cut span, cut *cuts)
 static size_t find_prop(const char *text, cut span, size_t floor, const moe_habits *habits,
                         cut *prop)
 {
-    if (!ends_with(text + span.start, span.end - span.start, MOE_PROP_TEXT))
+    if (!moe_str_ends((moe_str){text + span.start, span.end - span.start}, MOE_PROP_TEXT))
         return 0;
     *prop = (cut){span.end - strlen(MOE_PROP_TEXT), span.end};
     const size_t after = strlen(habits->after_user);
-    if (ends_with(text + floor, prop->start - floor, habits->before_user) &&
-        !strncmp(text + prop->end, habits->after_user, after))
+    if (moe_str_ends((moe_str){text + floor, prop->start - floor}, habits->before_user) &&
+        moe_starts_with(text + prop->end, habits->after_user))
         *prop = (cut){prop->start - strlen(habits->before_user), prop->end + after};
     return 1;
 }
@@ -72,7 +70,7 @@ static void apply(moe_rendered *rendered, const cut *cuts)
                 from = cuts++->end;
                 continue;
             }
-            const size_t size = (span.end < cuts->start ? span.end : cuts->start) - from;
+            const size_t size = moe_least_size(span.end, cuts->start) - from;
             memmove(text + to, text + from, size);
             from += size;
             to += size;

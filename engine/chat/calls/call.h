@@ -4,6 +4,7 @@
 
 #include "engine/chat/calls/literal.h"
 #include "engine/chat/calls/marks.h"
+#include "engine/chat/markup.h"
 #include "engine/chat/toolset.h"
 
 /* Arguments that make no sense as an object are handed on as this member, as they were written. */

@@ -7,6 +7,8 @@
 #include <openssl/rand.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 #define FUNCTION "<function"
 
 enum {
@@ -79,7 +81,7 @@ static void send_up_to(moe_call_finder *finder, moe_event_kind kind, size_t end)
 static void send_prose(moe_call_finder *finder)
 {
     const size_t end = finder->prose_end;
-    send_up_to(finder, MOE_EVENT_REASONING, end < finder->thought_end ? end : finder->thought_end);
+    send_up_to(finder, MOE_EVENT_REASONING, moe_least_size(end, finder->thought_end));
     send_up_to(finder, MOE_EVENT_TEXT, end);
 }
 
@@ -248,11 +250,9 @@ static void end_call(moe_call_finder *finder)
 static size_t find_fresh_start(const moe_call_finder *finder)
 {
     static const char line[] = "\n" MOE_CALL_OPEN "\n";
-    const size_t size = strlen(line), end = finder->marks.to;
-    if (!finder->call.doubted || end - finder->body_start < size ||
-        memcmp(finder->marks.text.data + end - size, line, size) != 0)
-        return 0;
-    return end - size;
+    const size_t end = finder->marks.to;
+    const moe_str body = moe_marks_between(&finder->marks, finder->body_start, end);
+    return finder->call.doubted && moe_str_ends(body, line) ? end - strlen(line) : 0;
 }
 
 static bool step_in_call(moe_call_finder *finder)
@@ -320,7 +320,7 @@ static void forget_sent(moe_call_finder *finder)
     finder->sent = 0;
     finder->prose_end -= count;
     if (finder->thought_end != SIZE_MAX)
-        finder->thought_end -= finder->thought_end < count ? finder->thought_end : count;
+        finder->thought_end -= moe_least_size(finder->thought_end, count);
 }
 
 void moe_finder_take(moe_call_finder *finder, moe_event_kind kind, moe_str text, bool plain)
@@ -352,7 +352,7 @@ static bool ends_in_markup(const moe_call_finder *finder, bool turn_ended)
     const char *rest = marks->text.data + marks->to;
     if (finder->after_call)
         return !marks->ahead || rest[0] == '<';
-    return !turn_ended && marks->ahead && !strncmp(rest, MOE_CALL_OPEN, strlen(MOE_CALL_OPEN));
+    return !turn_ended && marks->ahead && moe_starts_with(rest, MOE_CALL_OPEN);
 }
 
 void moe_finder_end(moe_call_finder *finder, bool turn_ended)
@@ -396,7 +396,7 @@ moe_str moe_finder_opener(const moe_call_finder *finder)
     const moe_marks *marks = &finder->marks;
     const size_t tag = strlen(MOE_CALL_OPEN);
     if (finder->in_call || marks->ahead <= tag || is_quoted(finder) ||
-        memcmp(marks->text.data + marks->to, MOE_CALL_OPEN, tag) != 0)
+        !moe_starts_with(marks->text.data + marks->to, MOE_CALL_OPEN))
         return (moe_str){NULL, 0};
     const moe_str rest = moe_marks_between(marks, marks->to + tag, marks->text.size);
     return memchr(rest.data, '\n', rest.size) ? rest : (moe_str){NULL, 0};

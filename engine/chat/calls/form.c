@@ -1,17 +1,12 @@
 #include "engine/chat/calls/form.h"
 
-#include <string.h>
-
-static bool mentions(moe_str text, const char *tag)
-{
-    return text.size && memmem(text.data, text.size, tag, strlen(tag));
-}
+#include "engine/chat/markup.h"
 
 static moe_call_form form_in(moe_str text)
 {
-    if (mentions(text, "<function="))
+    if (moe_str_holds(text, "<function="))
         return MOE_CALLS_XML;
-    return mentions(text, MOE_CALL_OPEN) ? MOE_CALLS_JSON : MOE_CALLS_UNKNOWN;
+    return moe_str_holds(text, MOE_CALL_OPEN) ? MOE_CALLS_JSON : MOE_CALLS_UNKNOWN;
 }
 
 moe_call_form moe_find_call_form(const moe_rendered *prompt, moe_str source)

@@ -163,9 +163,7 @@ static moe_call_status end_call(moe_call_reader *call)
 
 static void quote_unread(moe_call_reader *call, size_t end)
 {
-    moe_str text = moe_marks_between(call->marks, call->value_start, end);
-    while (text.size && moe_is_space(text.data[0]))
-        text = (moe_str){text.data + 1, text.size - 1};
+    moe_str text = moe_past_space(moe_marks_between(call->marks, call->value_start, end));
     while (text.size && moe_is_space(text.data[text.size - 1]))
         text.size--;
     moe_buf_truncate(&call->json, 0);
@@ -199,7 +197,7 @@ static moe_call_status read_byte(moe_call_reader *call, char c)
 
 moe_call_status moe_read_json_call(moe_call_reader *call)
 {
-    static const char *const closers[] = {"</tool_call>", NULL};
+    static const char *const closers[] = {MOE_CALL_CLOSE, NULL};
     /* Between members it stands in for a forgotten brace. */
     const bool may_close = call->state == BEFORE_KEY || call->state == UNREAD;
     const int mark = moe_marks_next(call->marks, closers + !may_close);

@@ -3,14 +3,15 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "engine/chat/calls/marks.h"
+#include "engine/base/numbers.h"
+#include "engine/chat/markup.h"
 
 static bool put_letter(moe_literal *literal, char c, moe_buf *out)
 {
     static const char *const words[][2] = {{"true", "true"},   {"True", "true"}, {"false", "false"},
                                            {"False", "false"}, {"null", "null"}, {"None", "null"}};
     literal->partial[literal->partial_size++] = c;
-    for (size_t i = 0; c && i < sizeof(words) / sizeof(*words); i++) {
+    for (int i = 0; c && i < MOE_COUNT(words); i++) {
         if (strncmp(words[i][0], literal->partial, literal->partial_size) != 0)
             continue;
         if (!literal->first)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "engine/chat/markup.h"
+
 #define FAILED UINT8_MAX
 
 static uint8_t extend(const char *pattern, uint8_t matched, char c)

@@ -47,9 +47,4 @@ static inline moe_str moe_marks_between(const moe_marks *marks, size_t from, siz
     return (moe_str){marks->text.data + from, to - from};
 }
 
-static inline bool moe_is_space(char c)
-{
-    return c == ' ' || c == '\n' || c == '\t' || c == '\r';
-}
-
 #endif

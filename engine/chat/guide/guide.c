@@ -76,7 +76,7 @@ static bool is_forgiven(const moe_guide *guide)
         return false;
     moe_match_restart(match);
     return moe_match_feed(match, call) == call.size &&
-           moe_match_feed(match, (moe_str){tags, sizeof(tags) - 1}) == sizeof(tags) - 1;
+           moe_match_feed(match, moe_str_of(tags)) == strlen(tags);
 }
 
 static bool may_end(const moe_guide *guide)
@@ -160,7 +160,7 @@ static void follow_text(moe_guide *guide, moe_str piece)
         await_answer(guide);
     }
     /* Tags in the answer's strings are text. */
-    guide->reply->plain |= guide->answering && moe_past_space(piece).size;
+    guide->reply->plain |= guide->answering && !moe_is_all_space(piece);
 }
 
 /* Puts the track on a call that the model has begun of its own accord. */

@@ -3,33 +3,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/chat/reply.h"
 #include "kernels/selection.h"
 
-moe_str moe_past_space(moe_str text)
-{
-    while (text.size && moe_is_space(*text.data))
-        text = (moe_str){text.data + 1, text.size - 1};
-    return text;
-}
+#include "engine/base/numbers.h"
+#include "engine/chat/markup.h"
 
 bool moe_opens_thought(moe_str piece)
 {
-    const moe_str ink = moe_past_space(piece);
-    const size_t size = strlen(MOE_THINK_OPEN);
-    return ink.size >= size && !memcmp(ink.data, MOE_THINK_OPEN, size);
-}
-
-static bool holds(moe_str piece, const char *tag)
-{
-    return piece.size >= strlen(tag) && memmem(piece.data, piece.size, tag, strlen(tag));
+    return moe_str_starts(moe_past_space(piece), MOE_THINK_OPEN);
 }
 
 /* Whether the text can be written from some place in the tag on. */
 static bool continues(moe_str text, const char *tag)
 {
     for (; (tag = strchr(tag, *text.data)) && *tag; tag++)
-        if (!memcmp(text.data, tag, text.size < strlen(tag) ? text.size : strlen(tag)))
+        if (!memcmp(text.data, tag, moe_least_size(text.size, strlen(tag))))
             return true;
     return false;
 }
@@ -57,10 +45,10 @@ static void sort_tokens(moe_signs *signs)
 {
     for (int32_t token = 0; token < signs->vocab->count; token++) {
         const moe_str piece = printed(signs, token);
-        if (!holds(piece, MOE_CALL_OPEN))
+        if (!moe_str_holds(piece, MOE_CALL_OPEN))
             moe_mask_allow(signs->no_calls, token);
-        if (moe_past_space(piece).size && !holds(piece, MOE_THINK_OPEN) &&
-            !holds(piece, MOE_THINK_CLOSE))
+        if (!moe_is_all_space(piece) && !moe_str_holds(piece, MOE_THINK_OPEN) &&
+            !moe_str_holds(piece, MOE_THINK_CLOSE))
             moe_mask_allow(signs->inked, token);
         if (piece.size && is_markup(piece))
             signs->markup[signs->markup_count++] = token;

@@ -28,9 +28,6 @@ static inline void moe_mask_allow(uint32_t *mask, int32_t token)
     mask[token / 32] |= 1U << token % 32;
 }
 
-/* The text from its first byte that is not white space. */
-moe_str moe_past_space(moe_str text);
-
 bool moe_opens_thought(moe_str piece);
 
 #endif

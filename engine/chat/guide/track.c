@@ -1,6 +1,6 @@
 #include "engine/chat/guide/track.h"
 
-#include "engine/chat/reply.h"
+#include "engine/chat/markup.h"
 
 #define MOST_SPACES 4
 
