@@ -28,8 +28,7 @@ typedef struct moe_guide_rules {
     moe_match *scratch;
 } moe_guide_rules;
 
-/* For a prepared toolset, which learns what its calls are held to. Free the rules on failure too.
- */
+/* For a prepared toolset, which learns what its calls are held to. Free them on failure too. */
 int moe_guide_rules_prepare(moe_guide_rules *rules, moe_toolset *tools, moe_tool_grammar level,
                             moe_error *err);
 void moe_guide_rules_free(moe_guide_rules *rules);

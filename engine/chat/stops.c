@@ -45,26 +45,24 @@ bool moe_stops_contain(const moe_stops *stops, moe_str text)
     return false;
 }
 
-/* Returns the size of the longest string that `c` completes, or 0. */
-static size_t advance(const moe_stops *stops, moe_stop_search *search, char c)
+/* Returns whether `c` completes a string. */
+static bool advance(const moe_stops *stops, moe_stop_search *search, char c)
 {
-    size_t longest = 0;
+    bool completes = false;
     for (int i = 0; i < stops->count; i++) {
         const moe_stop *stop = &stops->items[i];
         search->matched[i] = extend(stop, search->matched[i], c);
-        if (search->matched[i] == stop->text.size && stop->text.size > longest)
-            longest = stop->text.size;
+        completes |= search->matched[i] == stop->text.size;
     }
-    return longest;
+    return completes;
 }
 
 bool moe_stops_search(const moe_stops *stops, moe_stop_search *search, moe_str piece,
                       size_t *withheld)
 {
     for (size_t at = 0; at < piece.size; at++) {
-        const size_t completed = advance(stops, search, piece.data[at]);
-        if (completed) {
-            *withheld = completed + (piece.size - at - 1);
+        if (advance(stops, search, piece.data[at])) {
+            *withheld = moe_stops_found(stops, search).size + (piece.size - at - 1);
             return true;
         }
     }

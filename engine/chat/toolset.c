@@ -158,6 +158,23 @@ bool moe_toolset_callable(const moe_toolset *tools)
            tools->form != MOE_CALLS_UNKNOWN;
 }
 
+moe_grammar *moe_toolset_compile(const moe_toolset *tools, bool only_allowed, moe_error *err)
+{
+    moe_grammar_tool *list = calloc(tools->count + 1, sizeof(*list));
+    if (!list) {
+        moe_fail_memory(err);
+        return NULL;
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < tools->count; i++) {
+        if (tools->items[i].allowed || !only_allowed)
+            list[count++] = (moe_grammar_tool){tools->items[i].name, tools->items[i].parameters};
+    }
+    moe_grammar *grammar = moe_grammar_for_tools(list, count, err);
+    free(list);
+    return grammar;
+}
+
 int moe_toolset_prepare(moe_toolset *tools, moe_call_form form, moe_error *err)
 {
     tools->form = form;
@@ -168,13 +185,7 @@ int moe_toolset_prepare(moe_toolset *tools, moe_call_form form, moe_error *err)
                               tools->count ? "this model's chat template has no known form for one"
                                            : "`tools` has none that can be called");
     }
-    moe_grammar_tool *list = calloc(tools->count + 1, sizeof(*list));
-    if (!list)
-        return moe_fail_memory(err);
-    for (size_t i = 0; i < tools->count; i++)
-        list[i] = (moe_grammar_tool){tools->items[i].name, tools->items[i].parameters};
-    tools->grammar = moe_grammar_for_tools(list, tools->count, err);
-    free(list);
+    tools->grammar = moe_toolset_compile(tools, false, err);
     return tools->grammar ? 0 : -1;
 }
 

@@ -76,6 +76,9 @@ int moe_toolset_allow(moe_toolset *tools, moe_str space, moe_str name, moe_error
 /* A named choice. Fails as moe_toolset_allow() does. */
 int moe_toolset_force(moe_toolset *tools, moe_str space, moe_str name, moe_error *err);
 
+/* A new grammar of their calls, which the caller frees. */
+moe_grammar *moe_toolset_compile(const moe_toolset *tools, bool only_allowed, moe_error *err);
+
 /* Comes last. Fails if a call is required and cannot be made. */
 int moe_toolset_prepare(moe_toolset *tools, moe_call_form form, moe_error *err);
 

@@ -1,23 +1,5 @@
 /* Which grammar a request's calls follow. */
-#include <stdlib.h>
-
 #include "engine/chat/guide.h"
-
-static moe_grammar *compile_allowed(const moe_toolset *tools, moe_error *err)
-{
-    moe_grammar_tool *list = calloc(tools->count, sizeof(*list));
-    if (!list) {
-        moe_fail_memory(err);
-        return NULL;
-    }
-    size_t count = 0;
-    for (const moe_tool *tool = tools->items; tool < tools->items + tools->count; tool++)
-        if (tool->allowed)
-            list[count++] = (moe_grammar_tool){tool->name, tool->parameters};
-    moe_grammar *grammar = moe_grammar_for_tools(list, count, err);
-    free(list);
-    return grammar;
-}
 
 int moe_guide_rules_prepare(moe_guide_rules *rules, moe_toolset *tools, moe_tool_grammar level,
                             moe_error *err)
@@ -29,7 +11,7 @@ int moe_guide_rules_prepare(moe_guide_rules *rules, moe_toolset *tools, moe_tool
         (level == MOE_TOOL_GRAMMAR_OFF && !chosen && !rules->answer))
         return 0;
 
-    if (tools->restricted && !(rules->allowed = compile_allowed(tools, err)))
+    if (tools->restricted && !(rules->allowed = moe_toolset_compile(tools, true, err)))
         return -1;
     rules->calls = rules->allowed ? rules->allowed : tools->grammar;
     tools->syntax_guided = true;
