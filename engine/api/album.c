@@ -112,8 +112,8 @@ void moe_album_unmark(moe_album *album, moe_prompt *prompt, bool numbered, moe_f
     album->shown = moe_field_allocate(blame, MOE_MAX_IMAGES, sizeof(*album->shown));
     for (size_t i = 0; i < prompt->rendered.span_count && !moe_field_failed(blame); i++)
         copy_span(album, &out, prompt, i, numbered, blame);
-    if (out.rendered.text.failed && !moe_field_failed(blame))
-        moe_fail_memory(blame.err);
+    if (out.rendered.text.failed)
+        moe_field_fail_memory(blame);
     prompt->sources = NULL;
     moe_prompt_free(prompt);
     *prompt = out;

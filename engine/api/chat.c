@@ -76,13 +76,12 @@ static void put_message(moe_buf *out, const moe_api_choice *choice)
     moe_buf_puts(out, whole ? ",\"message\":{\"role\":\"assistant\"," : ",\"delta\":{");
     const size_t start = out->size;
     if (choice->text.size || (whole && !choice->calls.size))
-        moe_put_string(out, "\"content\":", (moe_str){choice->text.data, choice->text.size});
+        moe_put_string(out, "\"content\":", moe_buf_str(&choice->text));
     else if (whole)
         moe_buf_puts(out, "\"content\":null");
     if (choice->reasoning.size) {
         moe_buf_puts(out, out->size > start ? "," : "");
-        moe_put_string(out, "\"reasoning_content\":",
-                       (moe_str){choice->reasoning.data, choice->reasoning.size});
+        moe_put_string(out, "\"reasoning_content\":", moe_buf_str(&choice->reasoning));
     }
     if (choice->calls.size) {
         moe_buf_puts(out, out->size > start ? "," : "");

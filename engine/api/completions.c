@@ -118,7 +118,7 @@ static void gather_logprob(moe_api_choice *choice, const moe_sampled *sampled)
 
 static void put_text(moe_buf *out, const moe_api_choice *choice)
 {
-    moe_put_string(out, ",\"text\":", (moe_str){choice->text.data, choice->text.size});
+    moe_put_string(out, ",\"text\":", moe_buf_str(&choice->text));
 }
 
 static void put_logprobs(moe_buf *out, const moe_api_choice *choice)
@@ -142,7 +142,7 @@ static void begin(moe_api_choice *choice)
     const moe_exchange *exchange = choice->exchange;
     const moe_buf *echo = &exchange->inputs[choice->index / exchange->options.choices].echo;
     if (echo->size)
-        take_event(choice, &(moe_event){MOE_EVENT_TEXT, {echo->data, echo->size}, NULL});
+        take_event(choice, &(moe_event){MOE_EVENT_TEXT, moe_buf_str(echo), NULL});
 }
 
 static void finish(moe_api_choice *choice)

@@ -6,6 +6,7 @@
 #include "engine/api/choices.h"
 #include "engine/api/steering.h"
 #include "engine/api/write.h"
+#include "engine/base/numbers.h"
 
 static const moe_dialect *dialect_of(uint32_t route)
 {
@@ -63,9 +64,7 @@ static moe_task task_for(const moe_exchange *exchange, const moe_input *input)
     task.mark_count = input->mark_count;
     task.images = exchange->album.spans;
     task.image_count = exchange->album.shown_count;
-    const int room = exchange->service->context - task.prompt_count;
-    if (task.max_tokens > room)
-        task.max_tokens = room;
+    task.max_tokens = moe_least(task.max_tokens, exchange->service->context - task.prompt_count);
     /* A task cannot ask for nothing, so moe_exchange_token() discards this one token. */
     if (!task.max_tokens)
         task.max_tokens = 1;

@@ -75,11 +75,17 @@ void moe_refuse_because(moe_field field, const moe_error *cause)
         *field.err = *cause;
 }
 
+void moe_field_fail_memory(moe_field field)
+{
+    if (!moe_field_failed(field))
+        moe_fail_memory(field.err);
+}
+
 void *moe_field_allocate(moe_field field, size_t count, size_t size)
 {
     void *memory = calloc(count ? count : 1, size);
-    if (!memory && !moe_field_failed(field))
-        moe_fail_memory(field.err);
+    if (!memory)
+        moe_field_fail_memory(field);
     return memory;
 }
 
@@ -171,9 +177,13 @@ int moe_read_token_limit(moe_field field, int least, int fallback)
 
 moe_str moe_read_text(moe_field field)
 {
-    if (!expect(field, moe_json_is_text(field.value), "a string"))
-        return (moe_str){0};
-    return (moe_str){json_string_value(field.value), json_string_length(field.value)};
+    return expect(field, moe_json_is_text(field.value), "a string") ? moe_peek_text(field.value)
+                                                                    : (moe_str){0};
+}
+
+bool moe_has_type(const moe_field *object, const char *type)
+{
+    return moe_str_is(moe_read_text(moe_member(object, "type")), type);
 }
 
 bool moe_read_object(moe_field field)

@@ -32,6 +32,8 @@ MOE_PRINTF(2) void moe_refuse(moe_field field, const char *format, ...);
 /* Blames the field for a lower layer's error, if the request was at fault. */
 void moe_refuse_because(moe_field field, const moe_error *cause);
 
+void moe_field_fail_memory(moe_field field);
+
 /* Zeroed memory, or NULL after recording the error. */
 void *moe_field_allocate(moe_field field, size_t count, size_t size);
 
@@ -51,6 +53,15 @@ int moe_read_token_limit(moe_field field, int least, int fallback);
 
 /* `data` is NULL if there is none. */
 moe_str moe_read_text(moe_field field);
+
+/* The same, but what is not a string is no error. */
+static inline moe_str moe_peek_text(const json_t *value)
+{
+    return (moe_str){json_string_value(value), json_string_length(value)};
+}
+
+/* Reads the object's `type`. */
+bool moe_has_type(const moe_field *object, const char *type);
 
 /* Whether it is there, and an object. */
 bool moe_read_object(moe_field field);

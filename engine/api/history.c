@@ -5,6 +5,7 @@
 
 #include "engine/api/album.h"
 #include "engine/api/image_parts.h"
+#include "engine/base/numbers.h"
 
 #define NOTE_END " was left out here: this model reads only text.]"
 #define SEEING_NOTE_END \
@@ -21,18 +22,12 @@ moe_role moe_read_role(moe_field field)
         {"tool", MOE_ROLE_TOOL},     {"function", MOE_ROLE_TOOL},
     };
     const moe_str name = moe_read_text(moe_required(field));
-    for (size_t i = 0; i < sizeof(roles) / sizeof(*roles); i++) {
+    for (int i = 0; i < MOE_COUNT(roles); i++) {
         if (moe_str_is(name, roles[i].name))
             return roles[i].role;
     }
     moe_refuse(field, "must be system, developer, user, assistant or tool");
     return MOE_ROLE_USER;
-}
-
-static void fail_memory(moe_field blame)
-{
-    if (!moe_field_failed(blame))
-        moe_fail_memory(blame.err);
 }
 
 /* An array's room is the next power of two, so it needs no count of its own. */
@@ -42,7 +37,7 @@ static void *make_room(void *items, size_t count, size_t size, moe_field blame)
         return NULL;
     void *grown = count & (count - 1) ? items : realloc(items, (count ? 2 * count : 1) * size);
     if (!grown)
-        fail_memory(blame);
+        moe_field_fail_memory(blame);
     return grown;
 }
 
@@ -86,7 +81,7 @@ const json_t *moe_keep(moe_conversation *conversation, json_t *value, moe_field 
         conversation->kept = json_array();
     if (!json_array_append_new(conversation->kept, value))
         return value;
-    fail_memory(blame);
+    moe_field_fail_memory(blame);
     return NULL;
 }
 

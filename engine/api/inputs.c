@@ -3,14 +3,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 #include "engine/chat/calls/form.h"
 #include "engine/chat/starts.h"
 
 size_t moe_counting_limit(const moe_service *service)
 {
-    return service->context > MOE_MAX_COUNTED_TOKENS ? (size_t)service->context
-                                                     : MOE_MAX_COUNTED_TOKENS;
+    return (size_t)moe_most(service->context, MOE_MAX_COUNTED_TOKENS);
 }
 
 size_t moe_prompt_limit(const moe_service *service, size_t bytes)
@@ -84,9 +84,8 @@ void moe_input_conversation(moe_exchange *exchange, moe_conversation *conversati
     moe_input *input = &exchange->inputs[0];
     moe_tokens *tokens = &input->tokens;
     tokens->stretch_ends = moe_field_allocate(blame, rendered->span_count + 1, sizeof(size_t));
-    tokenize(service, (moe_str){rendered->text.data, rendered->text.size}, prompt.stretches,
-             rendered->span_count, true, moe_prompt_limit(service, rendered->text.size), tokens,
-             blame);
+    tokenize(service, moe_buf_str(&rendered->text), prompt.stretches, rendered->span_count, true,
+             moe_prompt_limit(service, rendered->text.size), tokens, blame);
     moe_check_prompt_size(service, tokens->count + moe_album_tokens(blame.album), blame);
     if (!moe_field_failed(blame) &&
         !(input->marks = moe_find_starts(&prompt, service->vocab, tokens, &input->mark_count)))

@@ -1,15 +1,10 @@
 /* What a served model says of itself: model objects in both OpenAI's and Anthropic's terms, and
  * llama-server's props. */
-#include <string.h>
 #include <time.h>
 
 #include "engine/api/service.h"
 #include "engine/api/write.h"
-
-static moe_str id_of(const moe_listing *listing)
-{
-    return (moe_str){listing->id, strlen(listing->id)};
-}
+#include "engine/base/numbers.h"
 
 static void put_anthropic_members(moe_buf *out, const moe_listing *listing, time_t opened)
 {
@@ -17,7 +12,7 @@ static void put_anthropic_members(moe_buf *out, const moe_listing *listing, time
     char date[32] = "";
     gmtime_r(&opened, &moment);
     strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%SZ", &moment);
-    moe_put_string(out, ",\"type\":\"model\",\"display_name\":", id_of(listing));
+    moe_put_string(out, ",\"type\":\"model\",\"display_name\":", moe_str_of(listing->id));
     moe_buf_printf(out, ",\"created_at\":\"%s\",\"lifecycle\":\"active\"", date);
 }
 
@@ -29,18 +24,17 @@ static void put_model(moe_buf *out, const moe_listing *listing)
                                           "max_model_len",  "n_ctx",          "max_input_tokens"};
     const moe_service *service = moe_model_service(listing->model);
 
-    moe_put_string(out, "{\"id\":", id_of(listing));
+    moe_put_string(out, "{\"id\":", moe_str_of(listing->id));
     moe_put_integer(out, ",\"object\":\"model\",\"created\":", service->opened);
     moe_buf_puts(out, ",\"owned_by\":\"ngx_moe\"");
     put_anthropic_members(out, listing, (time_t)service->opened);
-    for (size_t i = 0; i < sizeof(windows) / sizeof(*windows); i++)
+    for (int i = 0; i < MOE_COUNT(windows); i++)
         moe_buf_printf(out, ",\"%s\":%d", windows[i], service->context);
     moe_put_integer(out, ",\"meta\":{\"n_ctx\":", service->context);
     moe_put_integer(out, ",\"n_ctx_train\":", service->context);
     moe_put_integer(out, ",\"n_vocab\":", service->vocab->count);
     moe_put_integer(out, ",\"size\":", (int64_t)service->weight_bytes);
-    moe_put_string(
-        out, ",\"architecture\":", (moe_str){service->architecture, strlen(service->architecture)});
+    moe_put_string(out, ",\"architecture\":", moe_str_of(service->architecture));
     moe_buf_puts(out, "}}");
 }
 
@@ -54,8 +48,8 @@ moe_text moe_write_models(const moe_listing *listings, int count)
     }
     moe_buf_puts(&out, "],\"has_more\":false");
     if (count) {
-        moe_put_string(&out, ",\"first_id\":", id_of(&listings[0]));
-        moe_put_string(&out, ",\"last_id\":", id_of(&listings[count - 1]));
+        moe_put_string(&out, ",\"first_id\":", moe_str_of(listings[0].id));
+        moe_put_string(&out, ",\"last_id\":", moe_str_of(listings[count - 1].id));
     }
     moe_buf_putc(&out, '}');
     return moe_take_text(&out);
@@ -94,7 +88,7 @@ moe_text moe_write_props(const moe_listing *listing)
     put_sampling(&out, &service->sampling);
     moe_put_integer(&out, "},\"n_ctx\":", service->context);
     moe_put_integer(&out, ",\"total_slots\":", service->parallel);
-    moe_put_string(&out, ",\"model_alias\":", id_of(listing));
+    moe_put_string(&out, ",\"model_alias\":", moe_str_of(listing->id));
     moe_buf_printf(&out, ",\"modalities\":{\"vision\":%s,\"audio\":false}",
                    service->gallery ? "true" : "false");
     moe_put_string(&out, ",\"chat_template\":", service->template_source);

@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-/* Claude Code's, which changes and is kept out of the prompt. */
-static const char attribution[] = "x-anthropic-billing-header:";
+static const char attribution[] = MOE_ATTRIBUTION;
 #define IN_ATTRIBUTION (sizeof(attribution) - 1)
 #define PAST_ATTRIBUTION UINT8_MAX
 

@@ -9,6 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Claude Code opens its system text with this line, whose hash would spoil every reuse. */
+#define MOE_ATTRIBUTION "x-anthropic-billing-header:"
+
 typedef enum {
     MOE_OPENING_KEY,     /* `prompt_cache_key`, which replaces all else */
     MOE_OPENING_SYSTEM,  /* a system text outside the messages */

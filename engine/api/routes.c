@@ -5,6 +5,8 @@
 #include <time.h>
 
 #include "engine/api/wire.h"
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
 
 /* An ending comes before any shorter one that it ends in. */
 static const struct {
@@ -24,22 +26,16 @@ static const struct {
     {"/messages/count_tokens", MOE_ROUTE_COUNT_TOKENS},
 };
 
-static bool ends_in(const char *path, size_t size, const char *ending)
-{
-    const size_t length = strlen(ending);
-    return size >= length && !memcmp(path + size - length, ending, length);
-}
-
 moe_route moe_route_find(const char *path, size_t size, size_t *id_offset)
 {
-    const size_t trimmed = ends_in(path, size, "/") ? size - 1 : size;
-    for (size_t i = 0; i < sizeof(endings) / sizeof(*endings); i++) {
-        if (ends_in(path, trimmed, endings[i].ending))
+    const size_t trimmed = moe_str_ends((moe_str){path, size}, "/") ? size - 1 : size;
+    for (int i = 0; i < MOE_COUNT(endings); i++) {
+        if (moe_str_ends((moe_str){path, trimmed}, endings[i].ending))
             return endings[i].route;
     }
     /* An id may hold slashes, as hub names do. */
     for (size_t at = trimmed; at > 0; at--) {
-        if (ends_in(path, at, "/models/")) {
+        if (moe_str_ends((moe_str){path, at}, "/models/")) {
             *id_offset = at;
             return MOE_ROUTE_MODEL;
         }
@@ -66,9 +62,7 @@ void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t bod
     job->version = MOE_JOB_VERSION;
     job->route = route;
     job->body_size = body_size;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    job->since_ms = (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    job->since_ms = (int64_t)moe_now_ms();
     job->weight = 1;
     job->pace.allowance = MOE_UNLIMITED;
     job->created = time(NULL);

@@ -7,6 +7,7 @@
 #include <utf8proc.h>
 
 #include "engine/api/opening.h"
+#include "engine/base/numbers.h"
 #include "engine/moe.h"
 
 #define REPLACEMENT 0xFFFD
@@ -179,7 +180,7 @@ static meaning next_meaning(const scanner *s)
         return in.meaning == HISTORY ? MESSAGE : in.meaning == PROMPT ? PROMPT : NOTHING;
     if (!s->value_next)
         return NAME;
-    for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {
+    for (int i = 0; i < MOE_COUNT(members); i++) {
         if (members[i].within == in.meaning && !strcmp(members[i].name, s->name))
             return members[i].is;
     }

@@ -8,6 +8,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 #define MARK "moe1."
@@ -17,18 +18,13 @@ enum {
     CODED_PIECE = PLAIN_PIECE / 3 * 4
 };
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 void moe_put_sealed(moe_buf *out, const char *before, moe_str thought)
 {
     moe_buf_printf(out, "%s\"" MARK, before);
     for (size_t at = 0; at < thought.size; at += PLAIN_PIECE) {
         unsigned char coded[CODED_PIECE + 1];
         const int size = EVP_EncodeBlock(coded, (const unsigned char *)thought.data + at,
-                                         (int)least(thought.size - at, PLAIN_PIECE));
+                                         (int)moe_least_size(thought.size - at, PLAIN_PIECE));
         moe_buf_add(out, coded, (size_t)size);
     }
     moe_buf_putc(out, '"');
@@ -38,7 +34,7 @@ static bool decode(moe_buf *out, moe_str coded)
 {
     for (size_t at = 0; at < coded.size; at += CODED_PIECE) {
         unsigned char plain[PLAIN_PIECE];
-        const size_t count = least(coded.size - at, CODED_PIECE);
+        const size_t count = moe_least_size(coded.size - at, CODED_PIECE);
         const unsigned char *piece = (const unsigned char *)coded.data + at;
         const int size = EVP_DecodeBlock(plain, piece, (int)count);
         if (size <= 0 || (size_t)size * 4 != count * 3)
@@ -53,7 +49,7 @@ static bool decode(moe_buf *out, moe_str coded)
 void moe_unseal(moe_buf *thought, moe_str sealed)
 {
     const size_t mark = strlen(MARK);
-    if (sealed.size <= mark || memcmp(sealed.data, MARK, mark) != 0)
+    if (sealed.size <= mark || !moe_str_starts(sealed, MARK))
         return;
     moe_buf plain = {0};
     if (decode(&plain, (moe_str){sealed.data + mark, sealed.size - mark}) &&

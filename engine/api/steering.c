@@ -1,5 +1,7 @@
 #include "engine/api/steering.h"
 
+#include "engine/base/numbers.h"
+
 #define USUAL_THOUGHT 32768 /* tokens, where nothing else would end one */
 #define LEAST_SHARED_LIMIT 512
 #define MOST_KEPT_FOR_ANSWER 4096
@@ -49,7 +51,7 @@ void moe_read_effort(moe_exchange *exchange, moe_field effort, moe_thinking *thi
     if (thinking)
         *thinking = moe_str_is(level, "none") ? MOE_THINKING_OFF : MOE_THINKING_ON;
     exchange->steering.effort = INT_MAX;
-    for (size_t i = 0; i < sizeof(levels) / sizeof(*levels); i++)
+    for (int i = 0; i < MOE_COUNT(levels); i++)
         if (moe_str_is(level, levels[i].name))
             exchange->steering.effort = levels[i].tokens;
 }
@@ -75,11 +77,6 @@ void moe_read_steering(moe_exchange *exchange, const moe_field *body)
     read_budget(exchange, moe_member(&thinking, "budget_tokens"));
 }
 
-static int smaller(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 static int wanted_thought(const moe_exchange *exchange)
 {
     const moe_steering *asked = &exchange->steering;
@@ -87,7 +84,7 @@ static int wanted_thought(const moe_exchange *exchange)
     if (asked->has_budget)
         return asked->budget;
     if (asked->effort || directive)
-        return smaller(asked->effort ? asked->effort : INT_MAX, directive ? directive : INT_MAX);
+        return moe_least(asked->effort ? asked->effort : INT_MAX, directive ? directive : INT_MAX);
     return exchange->options.max_tokens == INT_MAX ? USUAL_THOUGHT : INT_MAX;
 }
 
@@ -96,7 +93,7 @@ static int thought_tokens(const moe_exchange *exchange)
     const int wanted = wanted_thought(exchange), limit = exchange->tasks[0].max_tokens;
     if (limit < LEAST_SHARED_LIMIT || (exchange->steering.has_budget && wanted < limit))
         return wanted;
-    return smaller(wanted, limit - smaller(limit / 4, MOST_KEPT_FOR_ANSWER));
+    return moe_least(wanted, limit - moe_least(limit / 4, MOST_KEPT_FOR_ANSWER));
 }
 
 int moe_prepare_steering(moe_exchange *exchange, moe_error *err)

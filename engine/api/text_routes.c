@@ -48,7 +48,7 @@ static void tokenize(moe_exchange *exchange, const moe_field *body)
 
 static void put_answer(moe_buf *out, const char *before, const moe_buf *text)
 {
-    moe_put_string(out, before, (moe_str){text->data, text->size});
+    moe_put_string(out, before, moe_buf_str(text));
     moe_buf_putc(out, '}');
     out->failed |= text->failed;
 }

@@ -277,7 +277,7 @@ static json_t *parse_scanned(scan *s, moe_error *err)
     moe_str source = {s->text, s->size};
     if (s->copied) {
         moe_buf_add(&s->copy, s->text + s->copied, s->size - s->copied);
-        source = (moe_str){s->copy.data, s->copy.size};
+        source = moe_buf_str(&s->copy);
     }
     if (s->copy.failed) {
         moe_fail_memory(err);
@@ -299,7 +299,7 @@ static json_t *parse_scanned(scan *s, moe_error *err)
 
 static json_t *parse(const char *text, size_t size, bool keep_digits, moe_error *err)
 {
-    const size_t bom = size >= 3 && !memcmp(text, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    const size_t bom = moe_str_starts((moe_str){text, size}, "\xEF\xBB\xBF") ? 3 : 0;
     scan s = {.text = size ? text + bom : "",
               .size = size - bom,
               .copy_limit = SIZE_MAX,

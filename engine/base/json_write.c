@@ -1,4 +1,4 @@
-/* JSON text, byte for byte as Python's json.dumps(ensure_ascii=False) writes them. */
+/* JSON text, byte for byte as Python's json.dumps(ensure_ascii=False) writes it. */
 #include "engine/base/json.h"
 
 #include <float.h>

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
+
 #define KNOWN_SETS 1024
 #define KNOWN_WAYS 4
 
@@ -121,5 +123,5 @@ void moe_picture_spell(const moe_picture *picture, int32_t *tokens)
     uint32_t words[sizeof(picture->name) / sizeof(uint32_t)];
     memcpy(words, &picture->name, sizeof(words));
     for (int i = 0; i < moe_picture_tokens(picture); i++)
-        tokens[i] = ~(int32_t)(words[i % (sizeof(words) / sizeof(*words))] >> 1);
+        tokens[i] = ~(int32_t)(words[i % MOE_COUNT(words)] >> 1);
 }

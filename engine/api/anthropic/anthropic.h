@@ -36,11 +36,6 @@ void moe_anthropic_read_history(const moe_field *body, moe_anthropic_input *inpu
 void moe_anthropic_event(moe_api_choice *choice, const moe_event *event);
 void moe_anthropic_finish(moe_api_choice *choice);
 
-static inline bool moe_anthropic_is(const moe_field *object, const char *type)
-{
-    return moe_str_is(moe_read_text(moe_member(object, "type")), type);
-}
-
 #define MOE_BETWEEN_BLOCKS "\n\n"
 
 #endif

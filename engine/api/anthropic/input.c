@@ -3,10 +3,8 @@
 
 #include "engine/api/anthropic/anthropic.h"
 #include "engine/api/history.h"
+#include "engine/api/opening.h"
 #include "engine/api/seal.h"
-
-/* Claude Code opens its system text with this line, whose hash would spoil every reuse. */
-#define ATTRIBUTION "x-anthropic-billing-header:"
 
 /* Content is an array of blocks, or one block or string by itself. */
 static size_t count_blocks(moe_field content)
@@ -42,16 +40,16 @@ static void read_shown_blocks(moe_field content, moe_anthropic_input *input, moe
 static void read_shown_block(moe_field block, moe_anthropic_input *input, moe_buf *text)
 {
     const moe_field source = moe_member(&block, "source");
-    if (moe_anthropic_is(&block, "document") &&
-        (moe_anthropic_is(&source, "text") || moe_anthropic_is(&source, "content"))) {
+    if (moe_has_type(&block, "document") &&
+        (moe_has_type(&source, "text") || moe_has_type(&source, "content"))) {
         add_member(&block, "title", text);
         add_member(&block, "context", text);
         read_shown_blocks(moe_either_member(&source, "data", "content"), input, text);
-    } else if (moe_anthropic_is(&block, "search_result")) {
+    } else if (moe_has_type(&block, "search_result")) {
         add_member(&block, "title", text);
         add_member(&block, "source", text);
         read_shown_blocks(moe_member(&block, "content"), input, text);
-    } else if (moe_anthropic_is(&block, "compaction")) {
+    } else if (moe_has_type(&block, "compaction")) {
         add_member(&block, "content", text);
     } else if (!moe_anthropic_read_tool_news(&block, input, text)) {
         moe_read_part(block, MOE_BETWEEN_BLOCKS, text);
@@ -60,8 +58,7 @@ static void read_shown_block(moe_field block, moe_anthropic_input *input, moe_bu
 
 static bool is_own_kind(const json_t *block)
 {
-    const json_t *type = json_object_get(block, "type");
-    const moe_str name = {json_string_value(type), json_string_length(type)};
+    const moe_str name = moe_peek_text(json_object_get(block, "type"));
     return moe_str_is(name, "tool_reference") || moe_str_is(name, "search_result");
 }
 
@@ -94,7 +91,7 @@ static void read_result(const moe_field *block, moe_anthropic_input *input)
 
 static moe_str without_attribution(moe_str text)
 {
-    if (text.size < strlen(ATTRIBUTION) || memcmp(text.data, ATTRIBUTION, strlen(ATTRIBUTION)) != 0)
+    if (!moe_str_starts(text, MOE_ATTRIBUTION))
         return text;
     const char *end = text.data + text.size, *rest = memchr(text.data, '\n', text.size);
     while (rest && rest < end && (*rest == '\n' || *rest == '\r'))
@@ -137,7 +134,7 @@ static void read_user(moe_field content, moe_anthropic_input *input)
     size_t results = 0;
     for (size_t i = 0; i < count; i++) {
         const moe_field block = block_at(&content, i);
-        if (moe_anthropic_is(&block, "tool_result")) {
+        if (moe_has_type(&block, "tool_result")) {
             read_result(&block, input);
             results++;
         }
@@ -149,7 +146,7 @@ static void read_user(moe_field content, moe_anthropic_input *input)
     moe_message *message = moe_continue_message(conversation, MOE_ROLE_USER, content);
     for (size_t i = 0; message && i < count; i++) {
         const moe_field block = block_at(&content, i);
-        if (!moe_anthropic_is(&block, "tool_result"))
+        if (!moe_has_type(&block, "tool_result"))
             read_shown_block(block, input, &message->content);
     }
     if (!message || !aside)
@@ -185,8 +182,8 @@ static void read_call(const moe_field *block, moe_message *message)
 /* Other kinds tell of hosted tools or of another server's state. */
 static bool is_speech(const moe_field *block)
 {
-    return !moe_member(block, "type").value || moe_anthropic_is(block, "text") ||
-           moe_anthropic_is(block, "compaction") || moe_member(block, "text").value;
+    return !moe_member(block, "type").value || moe_has_type(block, "text") ||
+           moe_has_type(block, "compaction") || moe_member(block, "text").value;
 }
 
 static void read_assistant(moe_field content, moe_anthropic_input *input)
@@ -196,7 +193,7 @@ static void read_assistant(moe_field content, moe_anthropic_input *input)
         moe_continue_message(&input->conversation, MOE_ROLE_ASSISTANT, content);
     for (size_t i = 0; i < count; i++) {
         const moe_field block = block_at(&content, i);
-        if (moe_anthropic_is(&block, "tool_result")) {
+        if (moe_has_type(&block, "tool_result")) {
             read_result(&block, input);
             continue;
         }
@@ -204,9 +201,9 @@ static void read_assistant(moe_field content, moe_anthropic_input *input)
             moe_continue_message(&input->conversation, MOE_ROLE_ASSISTANT, block);
         if (!message)
             return;
-        if (moe_anthropic_is(&block, "thinking"))
+        if (moe_has_type(&block, "thinking"))
             read_thought(&block, message);
-        else if (moe_anthropic_is(&block, "tool_use"))
+        else if (moe_has_type(&block, "tool_use"))
             read_call(&block, message);
         else if (is_speech(&block))
             read_shown_block(block, input, &message->content);

@@ -2,7 +2,6 @@
  * Tools and the choice among them. A deferred tool stays out of the list at the top of the prompt.
  * It is defined where the history first refers to it, so finding one changes nothing before that.
  */
-#include <string.h>
 
 #include "engine/api/anthropic/anthropic.h"
 #include "engine/api/history.h"
@@ -16,7 +15,7 @@
 /* Other kinds are hosted, or have a schema that only Anthropic's models know. */
 static bool is_callable(const moe_field *tool)
 {
-    return !moe_member(tool, "type").value || moe_anthropic_is(tool, "custom") ||
+    return !moe_member(tool, "type").value || moe_has_type(tool, "custom") ||
            moe_member(tool, "input_schema").value;
 }
 
@@ -31,9 +30,7 @@ static bool can_find_tools(moe_field list, size_t count)
     bool has_shown = false;
     for (size_t i = 0; i < count; i++) {
         const moe_field tool = moe_element(&list, i);
-        const moe_str type = moe_read_text(moe_member(&tool, "type"));
-        if (type.size >= strlen(HOSTED_SEARCH) &&
-            !memcmp(type.data, HOSTED_SEARCH, strlen(HOSTED_SEARCH)))
+        if (moe_str_starts(moe_read_text(moe_member(&tool, "type")), HOSTED_SEARCH))
             return false;
         has_shown |= is_callable(&tool) && !is_deferred(&tool);
     }
@@ -74,7 +71,7 @@ static void read_tool(const moe_field *tool, const moe_field *choice, bool may_h
         return;
     /* The tool, or its parameters, would be lost in silence. */
     if (!moe_member(tool, "input_schema").value &&
-        (moe_member(tool, "function").value || moe_anthropic_is(tool, "function") ||
+        (moe_member(tool, "function").value || moe_has_type(tool, "function") ||
          (is_callable(tool) && moe_member(tool, "parameters").value)))
         moe_refuse(*tool, "has OpenAI's form; here a tool has `name` and `input_schema`");
     else if (is_callable(tool))
@@ -88,17 +85,17 @@ static void read_choice(const moe_field *choice, moe_toolset *tools)
     if (!moe_read_object(*choice))
         return;
     tools->one_call = moe_read_bool(moe_member(choice, "disable_parallel_tool_use"), false);
-    if (moe_anthropic_is(choice, "any")) {
+    if (moe_has_type(choice, "any")) {
         tools->choice = MOE_CHOOSE_REQUIRED;
-    } else if (moe_anthropic_is(choice, "none")) {
+    } else if (moe_has_type(choice, "none")) {
         tools->choice = MOE_CHOOSE_NONE;
-    } else if (moe_anthropic_is(choice, "tool")) {
+    } else if (moe_has_type(choice, "tool")) {
         const moe_field name = moe_required(moe_member(choice, "name"));
         const moe_str text = moe_read_text(name);
         moe_error cause;
         if (!moe_field_failed(name) && moe_toolset_force(tools, (moe_str){0}, text, &cause))
             moe_refuse_because(name, &cause);
-    } else if (!moe_anthropic_is(choice, "auto")) {
+    } else if (!moe_has_type(choice, "auto")) {
         moe_refuse(moe_member(choice, "type"), "must be \"auto\", \"any\", \"tool\" or \"none\"");
     }
 }
@@ -127,8 +124,7 @@ static void put_member(moe_buf *out, const char *before, const json_t *tool, con
 
 static void add_news(moe_buf *content, moe_str name, const char *news)
 {
-    static const char start[] = "[The tool ";
-    moe_append_text(content, MOE_BETWEEN_BLOCKS, (moe_str){start, sizeof(start) - 1});
+    moe_append_text(content, MOE_BETWEEN_BLOCKS, moe_str_of("[The tool "));
     moe_buf_add(content, name.data, name.size);
     moe_buf_puts(content, news);
 }
@@ -168,15 +164,15 @@ bool moe_anthropic_read_tool_news(const moe_field *block, moe_anthropic_input *i
 {
     const moe_field tool = moe_member(block, "tool");
     const moe_field definition = moe_member(&tool, "definition");
-    if (moe_anthropic_is(block, "tool_reference")) {
+    if (moe_has_type(block, "tool_reference")) {
         announce(moe_member(block, "tool_name"), input, content);
-    } else if (moe_anthropic_is(block, "tool_removal")) {
+    } else if (moe_has_type(block, "tool_removal")) {
         const moe_str name = moe_read_text(moe_member(&tool, "name"));
         if (name.size)
             add_news(content, name, " is no longer available.]");
-    } else if (!moe_anthropic_is(block, "tool_addition")) {
+    } else if (!moe_has_type(block, "tool_addition")) {
         return false;
-    } else if (moe_anthropic_is(&tool, "tool_reference")) {
+    } else if (moe_has_type(&tool, "tool_reference")) {
         announce(moe_member(&tool, "name"), input, content);
     } else if (moe_read_object(definition) && is_callable(&definition)) {
         add_late_tool(&definition, input);

@@ -1,6 +1,7 @@
 /* From a flat list of items to turns: an assistant's items in a row make one turn. */
 #include "engine/api/history.h"
 #include "engine/api/responses/responses.h"
+#include "engine/base/numbers.h"
 
 #define MAX_ITEMS (4 * MOE_MAX_MESSAGES)
 #define BETWEEN_PARTS "\n\n"
@@ -51,7 +52,7 @@ static moe_str read_call_name(const moe_field *item, moe_conversation *conversat
     const json_t *kept =
         moe_keep(conversation, joined.failed ? NULL : moe_json_text(moe_buf_str(&joined)), *item);
     moe_buf_free(&joined);
-    return (moe_str){json_string_value(kept), json_string_length(kept)};
+    return moe_peek_text(kept);
 }
 
 static void add_call(const moe_field *item, const json_t *arguments, moe_conversation *conversation)
@@ -111,7 +112,7 @@ static void read_item(const moe_field *item, moe_conversation *conversation, moe
         read_message(item, conversation);
     if (moe_str_is(type, "additional_tools") || moe_str_is(type, "tool_search_output"))
         moe_responses_read_tools(moe_member(item, "tools"), tools, NULL);
-    for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
+    for (int i = 0; i < MOE_COUNT(kinds); i++) {
         if (moe_str_is(type, kinds[i].type))
             kinds[i].read(item, conversation);
     }

@@ -7,6 +7,7 @@
 #include "engine/api/responses/responses.h"
 #include "engine/api/steering.h"
 #include "engine/api/write.h"
+#include "engine/base/numbers.h"
 
 #define MAX_INCLUDES 64
 
@@ -84,7 +85,7 @@ static void echo_settings(moe_buf *out, const moe_field *body, const moe_samplin
         {"reasoning", "{\"effort\":null,\"summary\":null}"},
         {"text", "{\"format\":{\"type\":\"text\"}}"},
     };
-    for (size_t i = 0; i < sizeof(repeated) / sizeof(*repeated); i++) {
+    for (int i = 0; i < MOE_COUNT(repeated); i++) {
         const json_t *value = moe_member(body, repeated[i].key).value;
         moe_buf_printf(out, ",\"%s\":%s", repeated[i].key, value ? "" : repeated[i].fallback);
         if (value)

@@ -8,11 +8,6 @@ static bool is_callable(const moe_field *tool)
     return !type.data || moe_str_is(type, "function") || moe_str_is(type, "custom");
 }
 
-static bool has_type(const moe_field *object, const char *type)
-{
-    return moe_str_is(moe_read_text(moe_member(object, "type")), type);
-}
-
 static void read_tool(const moe_field *tool, moe_str space, moe_toolset *tools)
 {
     const moe_field name = moe_member(tool, "name");
@@ -22,7 +17,7 @@ static void read_tool(const moe_field *tool, moe_str space, moe_toolset *tools)
         .space = space,
         .name = moe_read_text(moe_required(name)),
         .description = moe_read_text(moe_member(tool, "description")),
-        .custom = has_type(tool, "custom"),
+        .custom = moe_has_type(tool, "custom"),
     };
     const moe_field parameters = moe_member(tool, "parameters"),
                     format = moe_member(tool, "format");
@@ -63,7 +58,7 @@ void moe_responses_read_tools(moe_field list, moe_toolset *tools, moe_buf *echo)
             return;
         if (is_callable(&tool))
             read_tool(&tool, (moe_str){0}, tools);
-        else if (has_type(&tool, "namespace"))
+        else if (moe_has_type(&tool, "namespace"))
             read_namespace(&tool, tools);
         else
             continue;
@@ -120,7 +115,7 @@ void moe_responses_read_choice(moe_field choice, moe_toolset *tools, moe_buf *ec
         read_mode(choice, tools);
     else if (is_callable(&choice))
         choose(&choice, tools, moe_toolset_force);
-    else if (has_type(&choice, "allowed_tools"))
+    else if (moe_has_type(&choice, "allowed_tools"))
         read_allowed(&choice, tools);
     else
         moe_refuse(moe_member(&choice, "type"),
