@@ -22,23 +22,18 @@ static bool has_room(moe_album *album, moe_field field)
     return !moe_field_failed(field);
 }
 
-void moe_album_add(moe_field field, moe_buf *file, moe_buf *content)
+void moe_album_add(moe_field field, moe_picture *picture, moe_buf *content)
 {
     moe_album *album = field.album;
-    moe_error cause;
     if (!has_room(album, field)) {
-        moe_buf_free(file);
+        moe_picture_release(picture);
         return;
     }
     moe_album_entry *entry = &album->entries[album->count];
-    entry->picture = moe_picture_new(album->gallery, album->group, file, &cause);
-    if (!entry->picture) {
-        moe_refuse_because(field, &cause);
-        return;
-    }
+    entry->picture = picture;
     if (!album->count)
         snprintf(album->mark, sizeof(album->mark), "<%016" PRIx64 ":",
-                 moe_digest_number(&entry->picture->name));
+                 moe_digest_number(&picture->name));
     moe_write_path(&field, entry->field, sizeof(entry->field));
     moe_buf_printf(content, "%s%d" MOE_IMAGE_MARK_END, album->mark, album->count++);
 }

@@ -48,8 +48,8 @@ int moe_album_check(moe_album *album, moe_error *err);
 
 /* Errors go to the field, in all of these. */
 
-/* Adds a file, whose bytes it takes, to the field's album, and appends its mark. */
-void moe_album_add(moe_field field, moe_buf *file, moe_buf *content);
+/* Hands a picture over to the field's album, and appends its mark. */
+void moe_album_add(moe_field field, moe_picture *picture, moe_buf *content);
 
 /* Replaces each mark with the three tokens above. `numbered` puts "Picture 1: " before them. */
 void moe_album_unmark(moe_album *album, moe_prompt *prompt, bool numbered, moe_field blame);

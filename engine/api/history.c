@@ -1,15 +1,8 @@
 #include "engine/api/history.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "engine/api/album.h"
-#include "engine/api/image_parts.h"
 #include "engine/base/numbers.h"
-
-#define NOTE_END " was left out here: this model reads only text.]"
-#define SEEING_NOTE_END \
-    " was left out here: this model reads only text, and PNG, JPEG or WebP data.]"
 
 moe_role moe_read_role(moe_field field)
 {
@@ -83,114 +76,4 @@ const json_t *moe_keep(moe_conversation *conversation, json_t *value, moe_field 
         return value;
     moe_field_fail_memory(blame);
     return NULL;
-}
-
-static bool ends_in(const moe_buf *content, const char *end)
-{
-    const size_t size = strlen(end);
-    return content->size >= size && !memcmp(content->data + content->size - size, end, size);
-}
-
-void moe_append_text(moe_buf *content, const char *separator, moe_str text)
-{
-    const bool after_note = ends_in(content, NOTE_END) || ends_in(content, SEEING_NOTE_END);
-    if (content->size && text.size && !ends_in(content, MOE_IMAGE_MARK_END))
-        moe_buf_puts(content, after_note ? "\n\n" : separator);
-    moe_buf_add(content, text.data, text.size);
-}
-
-/* The dialects' names vary around these words: image, image_url, input_image and so on. */
-static const char *media_name(moe_str type)
-{
-    static const struct {
-        const char *word, *name;
-    } kinds[] = {
-        {"image", "An image"}, {"screenshot", "An image"}, {"audio", "A recording"},
-        {"video", "A video"},  {"file", "A file"},         {"document", "A file"},
-    };
-    for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
-        if (type.data && memmem(type.data, type.size, kinds[i].word, strlen(kinds[i].word)))
-            return kinds[i].name;
-    }
-    return NULL;
-}
-
-static void read_media(moe_field part, moe_str type, moe_buf *content)
-{
-    const bool sees = part.album && part.album->gallery;
-    if (sees && moe_read_image(part, type, content))
-        return;
-    moe_buf_printf(content, "%s[%s%s", content->size ? "\n\n" : "",
-                   media_name(type) ? media_name(type) : "An attachment",
-                   sees ? SEEING_NOTE_END : NOTE_END);
-}
-
-static bool is_text_type(moe_str type)
-{
-    const size_t size = strlen("text");
-    return type.size >= size && !memcmp(type.data + type.size - size, "text", size);
-}
-
-void moe_read_part(moe_field part, const char *separator, moe_buf *content)
-{
-    if (!json_is_object(part.value)) {
-        if (part.value && !moe_json_is_text(part.value))
-            moe_refuse(part, "must be a string or an object");
-        moe_append_text(content, separator, moe_read_text(part));
-        return;
-    }
-    const moe_str type = moe_read_text(moe_member(&part, "type"));
-    const moe_field text = moe_either_member(&part, "text", "refusal");
-    /* Text under a misspelt key would be lost. */
-    if ((!type.data || is_text_type(type)) && !json_object_get(part.value, text.key))
-        moe_required(text);
-    /* Some clients write every kind of part with all members. */
-    const bool is_media = media_name(type) && !json_string_length(text.value);
-    if (!is_media && (text.value || json_object_get(part.value, "text")))
-        moe_append_text(content, separator, moe_read_text(text));
-    else
-        read_media(part, type, content);
-}
-
-void moe_read_content(moe_field field, const char *separator, moe_buf *content)
-{
-    if (json_is_array(field.value)) {
-        const size_t count = moe_read_array(field, MOE_MAX_PARTS);
-        for (size_t i = 0; i < count; i++)
-            moe_read_part(moe_element(&field, i), separator, content);
-    } else if (json_is_object(field.value) || moe_json_is_text(field.value)) {
-        moe_read_part(field, separator, content);
-    } else if (field.value) {
-        moe_refuse(field, "must be a string, an array of parts, or null");
-    }
-}
-
-static bool is_part(const json_t *value)
-{
-    const json_t *type = json_object_get(value, "type");
-    const moe_str name = {json_string_value(type), json_string_length(type)};
-    return media_name(name) ||
-           (is_text_type(name) && moe_json_is_text(json_object_get(value, "text")));
-}
-
-bool moe_is_content(const json_t *value)
-{
-    bool has_parts = is_part(value), all_text = json_is_array(value);
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        const json_t *element = json_array_get(value, i);
-        has_parts |= is_part(element);
-        all_text &= moe_json_is_text(element);
-    }
-    return !value || moe_json_is_text(value) || has_parts || all_text;
-}
-
-void moe_read_result(moe_field field, const char *separator, moe_buf *content)
-{
-    field.in_result = true;
-    if (moe_is_content(field.value)) {
-        moe_read_content(field, separator, content);
-        return;
-    }
-    moe_buf_puts(content, content->size ? separator : "");
-    moe_json_write(content, field.value);
 }

@@ -3,18 +3,10 @@
 #include <strings.h>
 
 #include "engine/api/album.h"
+#include "engine/base/numbers.h"
+#include "engine/chat/markup.h"
 
 #define LONGEST_PREFIX 256
-
-static bool starts_with(moe_str text, const char *start)
-{
-    return text.size >= strlen(start) && !strncasecmp(text.data, start, strlen(start));
-}
-
-static bool has_word(moe_str type, const char *word)
-{
-    return type.data && memmem(type.data, type.size, word, strlen(word));
-}
 
 /* Of either alphabet, or -1. */
 static int digit_of(char c)
@@ -38,7 +30,7 @@ static bool decode_base64(moe_buf *out, moe_str coded)
     for (size_t i = 0; i < coded.size; i++) {
         const char c = coded.data[i];
         const int digit = digit_of(c);
-        if (digit < 0 && c != '=' && c != ' ' && c != '\n' && c != '\r' && c != '\t')
+        if (digit < 0 && c != '=' && !moe_is_space(c))
             return false;
         if (c == '=')
             held = 0;
@@ -55,12 +47,12 @@ static bool decode_base64(moe_buf *out, moe_str coded)
 /* Returns NULL, or why the text holds no file. */
 static const char *read_file(moe_buf *file, moe_str text)
 {
-    while (text.size && strchr(" \t\r\n", text.data[0]))
-        text = (moe_str){text.data + 1, text.size - 1};
-    const size_t prefix = text.size < LONGEST_PREFIX ? text.size : LONGEST_PREFIX;
-    if (starts_with(text, "data:")) {
+    static const char scheme[] = "data:";
+    text = moe_past_space(text);
+    const size_t prefix = moe_least_size(text.size, LONGEST_PREFIX);
+    if (prefix >= strlen(scheme) && !strncasecmp(text.data, scheme, strlen(scheme))) {
         const char *comma = memchr(text.data, ',', prefix);
-        if (!comma || !has_word((moe_str){text.data, (size_t)(comma - text.data)}, "base64"))
+        if (!comma || !moe_str_holds((moe_str){text.data, (size_t)(comma - text.data)}, "base64"))
             return "is a data URL, but not in base64";
         text = (moe_str){comma + 1, text.size - (size_t)(comma + 1 - text.data)};
     } else if (text.size && memchr(text.data, ':', prefix)) {
@@ -77,7 +69,7 @@ static moe_field find_text(const moe_field *part, moe_field *holder)
     static const char *const keys[] = {"image_url", "source", "file",     "image",
                                        "data",      "url",    "file_data"};
     moe_field found = {0};
-    for (size_t i = 0; !found.value && i < sizeof(keys) / sizeof(*keys); i++)
+    for (int i = 0; !found.value && i < MOE_COUNT(keys); i++)
         found = moe_member(part, keys[i]);
     if (!holder || !json_is_object(found.value))
         return found;
@@ -85,34 +77,30 @@ static moe_field find_text(const moe_field *part, moe_field *holder)
     return find_text(holder, NULL);
 }
 
-/* By its kind, and not for damage. */
-static bool is_unreadable(const moe_buf *file)
-{
-    moe_image_header header;
-    moe_error unused;
-    return !file->failed &&
-           (!moe_is_image_file(moe_buf_str(file)) ||
-            (!moe_image_inspect(moe_buf_str(file), &header, &unused) && moe_is_too_thin(&header)));
-}
-
-bool moe_read_image(moe_field part, moe_str type, moe_buf *content)
+bool moe_read_image(moe_field part, bool optional, moe_buf *content)
 {
     moe_field holder;
     const moe_field field = find_text(&part, &holder);
-    const moe_str text = {json_string_value(field.value), json_string_length(field.value)};
-    const bool is_image = has_word(type, "image") || has_word(type, "screenshot");
-    if (!is_image && !has_word(type, "file"))
-        return false;
-
+    const moe_str text = moe_peek_text(field.value);
     moe_buf file = {0};
     const char *fault =
         text.data ? read_file(&file, text) : "holds no image data, and this server stores no files";
-    if ((part.in_result || !is_image) && (fault || is_unreadable(&file))) {
+    if (fault) {
         moe_buf_free(&file);
-        return false;
+        if (!optional)
+            moe_refuse(text.data ? field : part, "%s", fault);
+        return !optional;
     }
-    if (fault)
-        moe_refuse(text.data ? field : part, "%s", fault);
-    moe_album_add(field, &file, content);
+
+    bool unsuited;
+    moe_error cause;
+    moe_picture *picture =
+        moe_picture_new(part.album->gallery, part.album->group, &file, &unsuited, &cause);
+    if (picture)
+        moe_album_add(field, picture, content);
+    else if (optional && unsuited)
+        return false;
+    else
+        moe_refuse_because(field, &cause);
     return true;
 }

@@ -5,9 +5,9 @@
 #include "engine/api/fields.h"
 
 /*
- * Appends its mark, or refuses it. Returns false, having done neither, for a part that should leave
- * a note: another kind of thing, or a file part or tool's result with no readable image.
+ * Appends its mark, or refuses it. An `optional` part with no image of a kind that is read, such as
+ * a link or a GIF, gets neither and returns false. The field's album must have a gallery.
  */
-bool moe_read_image(moe_field part, moe_str type, moe_buf *content);
+bool moe_read_image(moe_field part, bool optional, moe_buf *content);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/api/content.h"
 #include "engine/api/options.h"
 
 /* A client may have kept a call that never got its name. */

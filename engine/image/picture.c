@@ -35,8 +35,9 @@ void moe_gallery_free(moe_gallery *gallery)
 }
 
 moe_picture *moe_picture_new(const moe_gallery *gallery, moe_str group, moe_buf *file,
-                             moe_error *err)
+                             bool *unsuited, moe_error *err)
 {
+    *unsuited = !file->failed && !moe_is_image_file(moe_buf_str(file));
     moe_picture *picture = file->failed ? NULL : calloc(1, sizeof(*picture));
     if (!picture) {
         moe_buf_free(file);
@@ -47,7 +48,7 @@ moe_picture *moe_picture_new(const moe_gallery *gallery, moe_str group, moe_buf 
     picture->file = *file;
     *file = (moe_buf){0};
     if (moe_image_inspect(moe_buf_str(&picture->file), &picture->header, err) ||
-        moe_fit_image(&gallery->sizing, &picture->header, &picture->grid, err)) {
+        (*unsuited = moe_fit_image(&gallery->sizing, &picture->header, &picture->grid, err))) {
         moe_picture_release(picture);
         return NULL;
     }

@@ -26,9 +26,12 @@ typedef struct moe_gallery moe_gallery;
 moe_gallery *moe_gallery_new(const moe_sizing *sizing, const moe_digest *tower);
 void moe_gallery_free(moe_gallery *gallery);
 
-/* Reads only the header. Takes the file's bytes, also when it fails. */
+/*
+ * Reads only the header. Takes the file's bytes, also when it fails. Then *unsuited says whether
+ * that was for its format or its shape, and not for damage or size.
+ */
 moe_picture *moe_picture_new(const moe_gallery *gallery, moe_str group, moe_buf *file,
-                             moe_error *err);
+                             bool *unsuited, moe_error *err);
 moe_picture *moe_picture_hold(moe_picture *picture);
 void moe_picture_release(moe_picture *picture); /* may be NULL */
 

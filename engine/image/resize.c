@@ -11,7 +11,7 @@ int moe_fit_image(const moe_sizing *sizing, const moe_image_header *header, moe_
     const bool turned = moe_is_turned(header);
     const double width = turned ? header->height : header->width;
     const double height = turned ? header->width : header->height, side = sizing->side;
-    if (moe_is_too_thin(header))
+    if (fmax(width, height) > MOE_MAX_ASPECT * fmin(width, height))
         return moe_fail(err, MOE_E_INVALID,
                         "the image has %.0f x %.0f pixels, but one side may be at most %d times "
                         "the other",

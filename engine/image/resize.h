@@ -17,13 +17,7 @@ typedef struct moe_image_grid {
     int rows, cols;
 } moe_image_grid;
 
-static inline bool moe_is_too_thin(const moe_image_header *header)
-{
-    const int64_t width = header->width, height = header->height;
-    return width > MOE_MAX_ASPECT * height || height > MOE_MAX_ASPECT * width;
-}
-
-/* Fails if it is that. */
+/* Fails only if one side is over MOE_MAX_ASPECT times the other. */
 int moe_fit_image(const moe_sizing *sizing, const moe_image_header *header, moe_image_grid *grid,
                   moe_error *err);
 

@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     moe_buf file = {0};
     moe_error err = {0};
     moe_buf_add(&file, data, size);
-    moe_picture *picture = moe_picture_new(gallery, (moe_str){"", 0}, &file, &err);
+    bool unsuited;
+    moe_picture *picture = moe_picture_new(gallery, (moe_str){"", 0}, &file, &unsuited, &err);
     const bool quick = picture && picture->header.width * picture->header.height <= QUICK_PIXELS;
     if (!picture || (quick && moe_picture_check(gallery, picture, &err))) {
         fuzz_check_error(&err);

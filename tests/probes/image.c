@@ -19,7 +19,8 @@ static int prepare(moe_gallery *gallery, const char *in, const char *out, moe_er
         return -1;
     moe_buf_add(&file, mapping.data, mapping.size);
     moe_unmap_file(&mapping);
-    moe_picture *picture = moe_picture_new(gallery, (moe_str){"", 0}, &file, err);
+    bool unsuited;
+    moe_picture *picture = moe_picture_new(gallery, (moe_str){"", 0}, &file, &unsuited, err);
     if (!picture || moe_picture_check(gallery, picture, err)) {
         moe_picture_release(picture);
         return -1;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "engine/api/anthropic/anthropic.h"
+#include "engine/api/content.h"
 #include "engine/api/history.h"
 #include "engine/api/opening.h"
 #include "engine/api/seal.h"

@@ -4,7 +4,7 @@
  */
 
 #include "engine/api/anthropic/anthropic.h"
-#include "engine/api/history.h"
+#include "engine/api/content.h"
 #include "engine/api/write.h"
 
 #define HOSTED_SEARCH "tool_search_tool_"

@@ -1,4 +1,5 @@
 /* From a flat list of items to turns: an assistant's items in a row make one turn. */
+#include "engine/api/content.h"
 #include "engine/api/history.h"
 #include "engine/api/responses/responses.h"
 #include "engine/base/numbers.h"
