@@ -1,7 +1,6 @@
 #include "engine/api/chat_tools.h"
 
 #include "engine/api/options.h"
-#include "engine/api/write.h"
 
 static void read_custom_format(moe_field format, moe_tool_spec *spec)
 {
@@ -114,34 +113,4 @@ void moe_read_chat_tools(const moe_field *body, moe_toolset *tools, moe_conversa
     read_choice(moe_member(body, "tool_choice"), tools);
     moe_refuse_unsupported(body, "functions");
     conversation->tools = json_incref(tools->shown);
-}
-
-/* Leaves the string of the arguments open. */
-static void open_element(moe_buf *out, const moe_event *event, bool stream)
-{
-    const moe_reply_call *call = event->call;
-    const char *kind = call->custom ? "custom" : "function";
-    const bool first = event->kind == MOE_EVENT_CALL_BEGIN;
-    moe_buf_puts(out, out->size ? ",{" : "{");
-    if (stream)
-        moe_buf_printf(out, "\"index\":%d,", call->index);
-    if (first)
-        moe_buf_printf(out, "\"id\":\"%s\",\"type\":\"%s\",", call->id, kind);
-    moe_buf_printf(out, "\"%s\":{", kind);
-    if (first) {
-        moe_put_string(out, "\"name\":", call->name);
-        moe_buf_putc(out, ',');
-    }
-    moe_buf_puts(out, call->custom ? "\"input\":\"" : "\"arguments\":\"");
-}
-
-void moe_put_call_event(moe_buf *calls, const moe_event *event, bool stream)
-{
-    const bool last = event->kind == MOE_EVENT_CALL_END;
-    if (stream ? !last : event->kind == MOE_EVENT_CALL_BEGIN)
-        open_element(calls, event, stream);
-    for (size_t i = 0; i < event->text.size; i++)
-        moe_json_write_byte(calls, event->text.data[i]);
-    if (stream != last)
-        moe_buf_puts(calls, "\"}}");
 }

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "engine/api/chat_tools.h"
 #include "engine/api/chunks.h"
 
 moe_buf *moe_choice_next_logprob(moe_api_choice *choice, int list)
@@ -109,13 +108,44 @@ static void send_chunk(moe_api_choice *choice, const moe_choice_writer *writer, 
     moe_buf_puts(out, "}\n\n");
 }
 
+/* Leaves the string of the arguments open. */
+static void open_call(moe_buf *out, const moe_event *event, bool stream)
+{
+    const moe_reply_call *call = event->call;
+    const char *kind = call->custom ? "custom" : "function";
+    const bool first = event->kind == MOE_EVENT_CALL_BEGIN;
+    moe_buf_puts(out, out->size ? ",{" : "{");
+    if (stream)
+        moe_buf_printf(out, "\"index\":%d,", call->index);
+    if (first)
+        moe_buf_printf(out, "\"id\":\"%s\",\"type\":\"%s\",", call->id, kind);
+    moe_buf_printf(out, "\"%s\":{", kind);
+    if (first) {
+        moe_put_string(out, "\"name\":", call->name);
+        moe_buf_putc(out, ',');
+    }
+    moe_buf_puts(out, call->custom ? "\"input\":\"" : "\"arguments\":\"");
+}
+
+/* Appends to the elements of `tool_calls`: one delta in a stream, or else part of a call. */
+static void put_call_event(moe_buf *calls, const moe_event *event, bool stream)
+{
+    const bool last = event->kind == MOE_EVENT_CALL_END;
+    if (stream ? !last : event->kind == MOE_EVENT_CALL_BEGIN)
+        open_call(calls, event, stream);
+    for (size_t i = 0; i < event->text.size; i++)
+        moe_json_write_byte(calls, event->text.data[i]);
+    if (stream != last)
+        moe_buf_puts(calls, "\"}}");
+}
+
 void moe_choice_event(moe_api_choice *choice, const moe_event *event,
                       const moe_choice_writer *writer)
 {
     const bool stream = choice->exchange->stream;
     moe_buf *gathered = event->kind == MOE_EVENT_REASONING ? &choice->reasoning : &choice->text;
     if (event->call)
-        moe_put_call_event(&choice->calls, event, stream);
+        put_call_event(&choice->calls, event, stream);
     else
         moe_buf_add(gathered, event->text.data, event->text.size);
     if (stream && event->kind != MOE_EVENT_CALL_END)

@@ -4,8 +4,7 @@
 
 #include "engine/api/dialect.h"
 
-/* What differs between chat completions and completions. Both write what the choice has gathered.
- */
+/* What differs between chat completions and completions in writing what a choice has gathered. */
 typedef struct moe_choice_writer {
     void (*text)(moe_buf *out, const moe_api_choice *choice);     /* members, each after a comma */
     void (*logprobs)(moe_buf *out, const moe_api_choice *choice); /* a value */

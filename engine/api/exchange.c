@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/api/choices.h"
+#include "engine/api/fresh.h"
 #include "engine/api/steering.h"
-#include "engine/api/write.h"
 #include "engine/base/numbers.h"
 
 static const moe_dialect *dialect_of(uint32_t route)

@@ -7,7 +7,4 @@
 /* Fills a zeroed conversation, which the caller frees on failure too. */
 void moe_read_conversation(const moe_field *body, moe_conversation *conversation);
 
-/* The part of that which other dialects share: template variables and the thinking switches. */
-void moe_read_template_options(const moe_field *body, moe_conversation *conversation);
-
 #endif

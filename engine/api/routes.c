@@ -1,9 +1,9 @@
 /* From a path to a route, and from a route to a job. */
-#include <openssl/rand.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
+#include "engine/api/fresh.h"
 #include "engine/api/wire.h"
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
@@ -43,18 +43,6 @@ moe_route moe_route_find(const char *path, size_t size, size_t *id_offset)
     return MOE_ROUTE_NONE;
 }
 
-uint64_t moe_fresh_number(void)
-{
-    uint64_t number;
-    if (RAND_bytes((unsigned char *)&number, sizeof(number)) == 1)
-        return number;
-
-    /* Ids and seeds are no secrets: they only have to differ. */
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
-
 void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t body_size)
 {
     /* The job crosses a socket whole, padding included. */
@@ -66,7 +54,6 @@ void moe_job_init(moe_job *job, moe_route route, const char *model, uint64_t bod
     job->weight = 1;
     job->pace.allowance = MOE_UNLIMITED;
     job->created = time(NULL);
-    snprintf(job->id, sizeof(job->id), "%s%016llx%016llx", moe_wire_of(route)->id_prefix,
-             (unsigned long long)moe_fresh_number(), (unsigned long long)moe_fresh_number());
+    moe_fresh_id(job->id, sizeof(job->id), moe_wire_of(route)->id_prefix);
     snprintf(job->model, sizeof(job->model), "%s", model);
 }

@@ -23,7 +23,4 @@ void moe_put_json(moe_buf *out, const char *before, const moe_buf *json);
 /* Hands a buffer's memory over. */
 moe_text moe_take_text(moe_buf *buf);
 
-/* For response ids, and for requests without a seed. */
-uint64_t moe_fresh_number(void);
-
 #endif

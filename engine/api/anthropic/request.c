@@ -3,9 +3,9 @@
 
 #include "engine/api/anthropic/anthropic.h"
 #include "engine/api/inputs.h"
-#include "engine/api/messages.h"
 #include "engine/api/options.h"
 #include "engine/api/steering.h"
+#include "engine/api/template_options.h"
 #include "engine/api/write.h"
 
 /* Beta clients give the format a field of its own. */

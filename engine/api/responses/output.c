@@ -2,9 +2,8 @@
  * A reply's events as output items. Items are gathered in the same way for a stream and for a whole
  * body, so the two end in the same response. The host numbers the events.
  */
-#include <stdio.h>
-
 #include "engine/api/choices.h"
+#include "engine/api/fresh.h"
 #include "engine/api/responses/responses.h"
 #include "engine/api/responses/wire.h"
 
@@ -33,7 +32,7 @@ typedef struct moe_item_form {
 
 static const item_form reasoning = {
     .type = "reasoning",
-    .id_prefix = "rs",
+    .id_prefix = "rs_",
     .part = &reasoning_part,
     .place = ",\"content_index\":0",
     .delta = "response.reasoning_text.delta",
@@ -42,7 +41,7 @@ static const item_form reasoning = {
 };
 static const item_form summarized_reasoning = {
     .type = "reasoning",
-    .id_prefix = "rs",
+    .id_prefix = "rs_",
     .part = &summary_part,
     .place = ",\"summary_index\":0",
     .delta = "response.reasoning_summary_text.delta",
@@ -51,7 +50,7 @@ static const item_form summarized_reasoning = {
 };
 static const item_form message = {
     .type = "message",
-    .id_prefix = "msg",
+    .id_prefix = "msg_",
     .part = &text_part,
     .place = ",\"content_index\":0",
     .delta = "response.output_text.delta",
@@ -60,7 +59,7 @@ static const item_form message = {
 };
 static const item_form function_call = {
     .type = "function_call",
-    .id_prefix = "fc",
+    .id_prefix = "fc_",
     .place = "",
     .delta = "response.function_call_arguments.delta",
     .done = "response.function_call_arguments.done",
@@ -68,7 +67,7 @@ static const item_form function_call = {
 };
 static const item_form custom_call = {
     .type = "custom_tool_call",
-    .id_prefix = "ctc",
+    .id_prefix = "ctc_",
     .place = "",
     .delta = "response.custom_tool_call_input.delta",
     .done = "response.custom_tool_call_input.done",
@@ -184,8 +183,7 @@ static void open_item(moe_exchange *exchange, const item_form *form, const moe_r
     moe_response_item *item = &response->item;
     close_item(exchange, "completed");
     item->form = form;
-    snprintf(item->id, sizeof(item->id), "%s_%016llx%016llx", form->id_prefix,
-             (unsigned long long)moe_fresh_number(), (unsigned long long)moe_fresh_number());
+    moe_fresh_id(item->id, sizeof(item->id), form->id_prefix);
     response->answered |= call || form == &message;
     if (call) {
         moe_put_chars(&item->identity, ",\"call_id\":", call->id, sizeof(call->id));

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "engine/api/inputs.h"
-#include "engine/api/messages.h"
 #include "engine/api/options.h"
 #include "engine/api/responses/responses.h"
 #include "engine/api/steering.h"
+#include "engine/api/template_options.h"
 #include "engine/api/write.h"
 #include "engine/base/numbers.h"
 
