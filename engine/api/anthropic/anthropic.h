@@ -2,6 +2,7 @@
 #ifndef MOE_API_ANTHROPIC_ANTHROPIC_H
 #define MOE_API_ANTHROPIC_ANTHROPIC_H
 
+#include "engine/api/anthropic/wire.h"
 #include "engine/api/dialect.h"
 
 /* What a request's tools and history are read into. */
@@ -15,10 +16,10 @@ typedef struct moe_anthropic_input {
 typedef struct moe_anthropic_output {
     bool omits_thought; /* it travels in the signature alone */
 
-    const struct moe_block_form *form; /* of the block being written; NULL if there is none */
-    moe_buf identity;                  /* its JSON members that never change, each after a comma */
-    moe_buf text;                      /* what of it has not been streamed */
-    moe_buf blocks;                    /* a whole body's finished ones, with commas between */
+    moe_block_kind kind; /* of the block being written */
+    moe_buf identity;    /* its JSON members that never change, each after a comma */
+    moe_buf text;        /* what of it has not been streamed */
+    moe_buf blocks;      /* a whole body's finished ones, with commas between */
     bool call_cut;
 } moe_anthropic_output;
 

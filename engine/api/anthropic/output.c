@@ -4,24 +4,10 @@
 #include "engine/api/anthropic/anthropic.h"
 #include "engine/api/choices.h"
 #include "engine/api/seal.h"
-#include "engine/api/wire.h"
-
-typedef struct moe_block_form {
-    const char *type;
-    const char *empty; /* the members that it starts with in a stream */
-    const char *delta; /* up to its text */
-} block_form;
-
-static const block_form thinking = {"thinking", ",\"thinking\":\"\",\"signature\":\"\"",
-                                    ",\"delta\":{\"type\":\"thinking_delta\",\"thinking\":"};
-static const block_form answer = {"text", ",\"text\":\"\"",
-                                  ",\"delta\":{\"type\":\"text_delta\",\"text\":"};
-static const block_form tool_use = {"tool_use", ",\"input\":{}",
-                                    ",\"delta\":{\"type\":\"input_json_delta\",\"partial_json\":"};
 
 static void put_block_start(moe_buf *out, const moe_anthropic_output *output)
 {
-    moe_buf_printf(out, "{\"type\":\"%s\"", output->form->type);
+    moe_buf_puts(out, moe_block_forms[output->kind].start);
     moe_put_json(out, "", &output->identity);
 }
 
@@ -38,10 +24,10 @@ static void put_whole_block(moe_anthropic_output *output)
     const moe_str text = moe_buf_str(&output->text);
     moe_buf_puts(out, out->size ? "," : "");
     put_block_start(out, output);
-    if (output->form == &thinking) {
+    if (output->kind == MOE_BLOCK_THINKING) {
         moe_put_string(out, ",\"thinking\":", output->omits_thought ? (moe_str){"", 0} : text);
         put_signature(out, output);
-    } else if (output->form == &answer) {
+    } else if (output->kind == MOE_BLOCK_TEXT) {
         moe_put_string(out, ",\"text\":", text);
     } else {
         moe_put_json(out, ",\"input\":", &output->text);
@@ -51,7 +37,7 @@ static void put_whole_block(moe_anthropic_output *output)
 
 static void send_block_end(moe_buf *out, const moe_anthropic_output *output)
 {
-    if (output->form == &thinking) {
+    if (output->kind == MOE_BLOCK_THINKING) {
         moe_begin_event(out, "content_block_delta");
         moe_buf_puts(out, ",\"delta\":{\"type\":\"signature_delta\"");
         put_signature(out, output);
@@ -64,7 +50,7 @@ static void send_block_end(moe_buf *out, const moe_anthropic_output *output)
 
 static void forget_block(moe_anthropic_output *output)
 {
-    output->form = NULL;
+    output->kind = MOE_BLOCK_NONE;
     moe_buf_truncate(&output->identity, 0);
     moe_buf_truncate(&output->text, 0);
 }
@@ -72,7 +58,7 @@ static void forget_block(moe_anthropic_output *output)
 static void close_block(moe_exchange *exchange)
 {
     moe_anthropic_output *output = exchange->own;
-    if (!output->form)
+    if (output->kind == MOE_BLOCK_NONE)
         return;
     if (exchange->stream)
         send_block_end(&exchange->out, output);
@@ -81,11 +67,11 @@ static void close_block(moe_exchange *exchange)
     forget_block(output);
 }
 
-static void open_block(moe_exchange *exchange, const block_form *form, const moe_reply_call *call)
+static void open_block(moe_exchange *exchange, moe_block_kind kind, const moe_reply_call *call)
 {
     moe_anthropic_output *output = exchange->own;
     close_block(exchange);
-    output->form = form;
+    output->kind = kind;
     if (call) {
         moe_buf_printf(&output->identity, ",\"id\":\"toolu_%s\"",
                        call->id + strlen(MOE_CALL_ID_PREFIX));
@@ -97,23 +83,23 @@ static void open_block(moe_exchange *exchange, const block_form *form, const moe
     moe_begin_event(out, "content_block_start");
     moe_buf_puts(out, ",\"content_block\":");
     put_block_start(out, output);
-    moe_buf_printf(out, "%s}", form->empty);
+    moe_buf_printf(out, "%s}", moe_block_forms[kind].empty);
     moe_end_event(out);
 }
 
-static void add_text(moe_exchange *exchange, const block_form *form, moe_str text)
+static void add_text(moe_exchange *exchange, moe_block_kind kind, moe_str text)
 {
     moe_anthropic_output *output = exchange->own;
     moe_buf *out = &exchange->out;
-    if (output->form != form)
-        open_block(exchange, form, NULL);
-    if (!exchange->stream || (form == &thinking && output->omits_thought)) {
+    if (output->kind != kind)
+        open_block(exchange, kind, NULL);
+    if (!exchange->stream || (kind == MOE_BLOCK_THINKING && output->omits_thought)) {
         moe_buf_add(&output->text, text.data, text.size);
         out->failed |= output->text.failed;
         return;
     }
     moe_begin_event(out, "content_block_delta");
-    moe_put_string(out, form->delta, text);
+    moe_put_string(out, moe_block_forms[kind].delta, text);
     moe_buf_putc(out, '}');
     moe_end_event(out);
 }
@@ -134,16 +120,16 @@ void moe_anthropic_event(moe_api_choice *choice, const moe_event *event)
     moe_exchange *exchange = choice->exchange;
     switch (event->kind) {
     case MOE_EVENT_REASONING:
-        add_text(exchange, &thinking, event->text);
+        add_text(exchange, MOE_BLOCK_THINKING, event->text);
         break;
     case MOE_EVENT_TEXT:
-        add_text(exchange, &answer, event->text);
+        add_text(exchange, MOE_BLOCK_TEXT, event->text);
         break;
     case MOE_EVENT_CALL_BEGIN:
-        open_block(exchange, &tool_use, event->call);
+        open_block(exchange, MOE_BLOCK_TOOL_USE, event->call);
         break;
     case MOE_EVENT_CALL_ARGUMENTS:
-        add_text(exchange, &tool_use, event->text);
+        add_text(exchange, MOE_BLOCK_TOOL_USE, event->text);
         break;
     case MOE_EVENT_CALL_END:
         end_call(exchange, event->call);
@@ -204,10 +190,7 @@ void moe_anthropic_finish(moe_api_choice *choice)
         moe_end_event(out);
         return;
     }
-    const moe_job *job = &exchange->job;
-    moe_put_chars(out, "{\"id\":", job->id, sizeof(job->id));
-    moe_put_chars(out, ",\"type\":\"message\",\"role\":\"assistant\",\"model\":", job->model,
-                  sizeof(job->model));
+    moe_put_message_start(out, &exchange->job);
     moe_put_json(out, ",\"content\":[", &output->blocks);
     moe_buf_puts(out, "],");
     put_stop(out, choice);

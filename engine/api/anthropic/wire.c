@@ -2,29 +2,23 @@
  * The host's side of Anthropic's Messages. Some clients count only a block's deltas as signs of
  * life, so a keep-alive may have to open a block. That is why blocks get their index here.
  */
-#include "engine/api/wire.h"
+#include "engine/api/anthropic/wire.h"
 
-#include <string.h>
-
-enum {
-    NO_BLOCK,
-    THINKING,
-    TEXT,
-    TOOL_USE,
-    BLOCK_KINDS
+const moe_block_form moe_block_forms[MOE_BLOCK_KINDS] = {
+    [MOE_BLOCK_THINKING] = {"{\"type\":\"thinking\"", ",\"thinking\":\"\",\"signature\":\"\"",
+                            ",\"delta\":{\"type\":\"thinking_delta\",\"thinking\":"},
+    [MOE_BLOCK_TEXT] = {"{\"type\":\"text\"", ",\"text\":\"\"",
+                        ",\"delta\":{\"type\":\"text_delta\",\"text\":"},
+    [MOE_BLOCK_TOOL_USE] = {"{\"type\":\"tool_use\"", ",\"input\":{}",
+                            ",\"delta\":{\"type\":\"input_json_delta\",\"partial_json\":"},
 };
 
-#define BLOCK_OF_TYPE(type) "\"content_block\":{\"type\":\"" type "\""
-
-static const struct {
-    const char *start, *empty_members, *empty_delta;
-} blocks[BLOCK_KINDS] = {
-    [THINKING] = {BLOCK_OF_TYPE("thinking"), "\"thinking\":\"\",\"signature\":\"\"",
-                  "\"type\":\"thinking_delta\",\"thinking\":\"\""},
-    [TEXT] = {BLOCK_OF_TYPE("text"), "\"text\":\"\"", "\"type\":\"text_delta\",\"text\":\"\""},
-    [TOOL_USE] = {BLOCK_OF_TYPE("tool_use"), NULL,
-                  "\"type\":\"input_json_delta\",\"partial_json\":\"\""},
-};
+void moe_put_message_start(moe_buf *out, const moe_job *job)
+{
+    moe_put_chars(out, "{\"id\":", job->id, sizeof(job->id));
+    moe_put_chars(out, ",\"type\":\"message\",\"role\":\"assistant\",\"model\":", job->model,
+                  sizeof(job->model));
+}
 
 static const char *type_of(const moe_error *err)
 {
@@ -73,11 +67,9 @@ static void put_error_event(moe_buf *out, moe_stream *stream, const moe_error *e
 /* The engine's message_delta replaces these counts. */
 static void put_opening(moe_buf *out, moe_stream *stream)
 {
-    const moe_job *job = stream->job;
     moe_begin_event(out, "message_start");
-    moe_put_chars(out, ",\"message\":{\"id\":", job->id, sizeof(job->id));
-    moe_put_chars(out, ",\"type\":\"message\",\"role\":\"assistant\",\"model\":", job->model,
-                  sizeof(job->model));
+    moe_buf_puts(out, ",\"message\":");
+    moe_put_message_start(out, stream->job);
     moe_buf_puts(out, ",\"content\":[],\"stop_reason\":null,\"stop_sequence\":null");
     moe_put_integer(out, ",\"usage\":{\"input_tokens\":", stream->head.prompt_tokens);
     moe_buf_puts(out, ",\"cache_creation_input_tokens\":0,\"cache_read_input_tokens\":0,"
@@ -93,12 +85,12 @@ static void end_in_block(moe_buf *out, const moe_stream *stream)
 
 static void open_own_block(moe_buf *out, moe_stream *stream)
 {
-    stream->block = stream->head.thinking && !stream->count ? THINKING : TEXT;
+    stream->block = stream->head.thinking && !stream->count ? MOE_BLOCK_THINKING : MOE_BLOCK_TEXT;
     stream->own_block = true;
     stream->count++;
     moe_begin_event(out, "content_block_start");
-    moe_buf_printf(out, ",%s,%s}", blocks[stream->block].start,
-                   blocks[stream->block].empty_members);
+    const moe_block_form *form = &moe_block_forms[stream->block];
+    moe_buf_printf(out, ",\"content_block\":%s%s}", form->start, form->empty);
     end_in_block(out, stream);
 }
 
@@ -106,22 +98,22 @@ static void put_keepalive(moe_buf *out, moe_stream *stream)
 {
     moe_begin_event(out, "ping");
     moe_end_event(out);
-    if (stream->block == NO_BLOCK)
+    if (stream->block == MOE_BLOCK_NONE)
         open_own_block(out, stream);
     moe_begin_event(out, "content_block_delta");
-    moe_buf_printf(out, ",\"delta\":{%s}", blocks[stream->block].empty_delta);
+    moe_buf_printf(out, "%s\"\"}", moe_block_forms[stream->block].delta);
     end_in_block(out, stream);
 }
 
 static int block_begun_by(moe_str event)
 {
     if (!moe_event_is_named(event, "content_block_start"))
-        return NO_BLOCK;
-    for (int kind = THINKING; kind < BLOCK_KINDS; kind++) {
-        if (memmem(event.data, event.size, blocks[kind].start, strlen(blocks[kind].start)))
+        return MOE_BLOCK_NONE;
+    for (int kind = MOE_BLOCK_THINKING; kind < MOE_BLOCK_KINDS; kind++) {
+        if (moe_str_holds(event, moe_block_forms[kind].start))
             return kind;
     }
-    return NO_BLOCK;
+    return MOE_BLOCK_NONE;
 }
 
 static void relay(moe_buf *out, moe_stream *stream, moe_str event)
@@ -133,21 +125,21 @@ static void relay(moe_buf *out, moe_stream *stream, moe_str event)
             return; /* the engine goes on in it */
         moe_begin_event(out, "content_block_stop");
         end_in_block(out, stream);
-        stream->block = NO_BLOCK;
+        stream->block = MOE_BLOCK_NONE;
     }
-    if (begun != NO_BLOCK) {
+    if (begun != MOE_BLOCK_NONE) {
         stream->block = begun;
         stream->count++;
     }
     if (moe_event_is_named(event, "message_delta"))
-        stream->block = NO_BLOCK; /* that of a call that was cut off has no stop */
+        stream->block = MOE_BLOCK_NONE; /* that of a call that was cut off has no stop */
     moe_buf_add(out, event.data, event.size);
-    if (stream->block == NO_BLOCK)
+    if (stream->block == MOE_BLOCK_NONE)
         moe_end_event(out);
     else
         end_in_block(out, stream);
     if (moe_event_is_named(event, "content_block_stop"))
-        stream->block = NO_BLOCK;
+        stream->block = MOE_BLOCK_NONE;
 }
 
 const moe_wire moe_anthropic_wire = {
