@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/api/responses/responses.h"
+#include "engine/api/seal.h"
 #include "tests/support/tiny_service.h"
 
 static char *prompt_of(tiny_service *tiny, moe_route route, const char *body)

@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define MAX_IMAGES 1024
+/* Over the images of a request that have not been checked before. */
+#define MAX_NEW_PIXELS (1 << 30)
+
 void moe_album_free(moe_album *album)
 {
     for (int i = 0; i < album->count; i++)
@@ -15,10 +19,10 @@ void moe_album_free(moe_album *album)
 
 static bool has_room(moe_album *album, moe_field field)
 {
-    if (album->count == MOE_MAX_IMAGES)
-        moe_refuse(field, "a request may have at most %d images", MOE_MAX_IMAGES);
+    if (album->count == MAX_IMAGES)
+        moe_refuse(field, "a request may have at most %d images", MAX_IMAGES);
     if (!album->entries)
-        album->entries = moe_field_allocate(field, MOE_MAX_IMAGES, sizeof(*album->entries));
+        album->entries = moe_field_allocate(field, MAX_IMAGES, sizeof(*album->entries));
     return !moe_field_failed(field);
 }
 
@@ -84,8 +88,8 @@ static void copy_span(moe_album *album, moe_prompt *out, const moe_prompt *in, s
         at = mark.end;
         if (mark.entry < 0)
             return;
-        if (album->shown_count == MOE_MAX_IMAGES) {
-            moe_refuse(blame, "the template shows more than %d images", MOE_MAX_IMAGES);
+        if (album->shown_count == MAX_IMAGES) {
+            moe_refuse(blame, "the template shows more than %d images", MAX_IMAGES);
             return;
         }
         album->shown[album->shown_count++] = mark.entry;
@@ -100,11 +104,11 @@ void moe_album_unmark(moe_album *album, moe_prompt *prompt, bool numbered, moe_f
 {
     if (!album->count)
         return;
-    const size_t room = prompt->rendered.span_count + (size_t)2 * MOE_MAX_IMAGES + 1;
+    const size_t room = prompt->rendered.span_count + (size_t)2 * MAX_IMAGES + 1;
     moe_prompt out = *prompt;
     out.rendered = (moe_rendered){.spans = moe_field_allocate(blame, room, sizeof(moe_span))};
     out.stretches = moe_field_allocate(blame, room, sizeof(moe_stretch));
-    album->shown = moe_field_allocate(blame, MOE_MAX_IMAGES, sizeof(*album->shown));
+    album->shown = moe_field_allocate(blame, MAX_IMAGES, sizeof(*album->shown));
     for (size_t i = 0; i < prompt->rendered.span_count && !moe_field_failed(blame); i++)
         copy_span(album, &out, prompt, i, numbered, blame);
     if (out.rendered.text.failed)
@@ -132,9 +136,9 @@ static void limit_pixels(const moe_album *album, moe_field blame)
         if (!moe_picture_is_known(album->gallery, picture))
             pixels += (int64_t)picture->header.width * picture->header.height;
     }
-    if (pixels > MOE_MAX_NEW_PIXELS)
+    if (pixels > MAX_NEW_PIXELS)
         moe_refuse(blame, "the images have %" PRId64 " pixels together, but may have at most %d",
-                   pixels, MOE_MAX_NEW_PIXELS);
+                   pixels, MAX_NEW_PIXELS);
 }
 
 int moe_album_next_check(moe_album *album)

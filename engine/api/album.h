@@ -14,10 +14,6 @@
 #define MOE_IMAGE_PAD "<|image_pad|>"
 #define MOE_IMAGE_END "<|vision_end|>"
 
-#define MOE_MAX_IMAGES 1024
-/* Over the images of a request that have not been checked before. */
-#define MOE_MAX_NEW_PIXELS (1 << 30)
-
 #define MOE_IMAGE_MARK_END "|image>"
 
 typedef struct moe_album_entry {

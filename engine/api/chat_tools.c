@@ -62,14 +62,8 @@ static void pick_tool(moe_field field, moe_toolset *tools, tool_picker *pick)
 
 static moe_tool_choice read_mode(moe_field field)
 {
-    const moe_str mode = moe_read_text(field);
-    if (moe_str_is(mode, "none"))
-        return MOE_CHOOSE_NONE;
-    if (moe_str_is(mode, "required") || moe_str_is(mode, "any"))
-        return MOE_CHOOSE_REQUIRED;
-    if (field.value && !moe_str_is(mode, "auto"))
-        moe_refuse(field, "must be \"auto\", \"none\" or \"required\"");
-    return MOE_CHOOSE_AUTO;
+    return moe_str_is(moe_read_text(field), "any") ? MOE_CHOOSE_REQUIRED
+                                                   : moe_read_tool_mode(field);
 }
 
 static void read_allowed_tools(const moe_field *choice, moe_toolset *tools)

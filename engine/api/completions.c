@@ -5,6 +5,9 @@
 #include "engine/api/write.h"
 #include "engine/base/utf8.h"
 
+/* Of one request: its prompts times `n`. */
+#define MAX_REPLIES 256
+
 /* Echoed text, over all the choices of a request. */
 #define MAX_ECHO_BYTES (MOE_MAX_GATHERED_BYTES / 4)
 
@@ -40,8 +43,8 @@ static void read_prompts(moe_exchange *exchange, moe_field field, moe_field echo
     const bool is_list = moe_json_is_text(first) || json_is_array(first);
     const size_t count = is_list ? json_array_size(field.value) : 1;
     const size_t choices = (size_t)exchange->options.choices;
-    if (count * choices > MOE_MAX_REPLIES)
-        moe_refuse(field, "the number of prompts times `n` may be at most %d", MOE_MAX_REPLIES);
+    if (count * choices > MAX_REPLIES)
+        moe_refuse(field, "the number of prompts times `n` may be at most %d", MAX_REPLIES);
     const bool echo = moe_read_bool(echo_field, false);
     if (echo && exchange->options.top_logprobs >= 0)
         moe_refuse(echo_field, "is not supported together with `logprobs`");

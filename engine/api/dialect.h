@@ -5,10 +5,6 @@
 #include "engine/api/album.h"
 #include "engine/api/exchange.h"
 #include "engine/chat/guide.h"
-#include "engine/chat/prompt.h"
-
-/* Of one request: its prompts times `n`. */
-#define MOE_MAX_REPLIES 256
 
 /* Output that is gathered for a whole body. Past it the replies end as if at their limit. */
 #define MOE_MAX_GATHERED_BYTES ((size_t)256 << 20)
@@ -50,9 +46,9 @@ typedef struct moe_steering {
 typedef struct moe_dialect {
     /* Errors go to the field. Sets the exchange's inputs, its options and its `rules`. */
     void (*read)(moe_exchange *exchange, const moe_field *body);
-    void (*begin)(moe_api_choice *choice);
-    void (*logprob)(moe_api_choice *choice,
-                    const moe_sampled *sampled); /* before its token's events */
+    void (*begin)(moe_api_choice *choice); /* or NULL */
+    /* Comes before its token's events, and only if `read` has asked for log-probabilities. */
+    void (*logprob)(moe_api_choice *choice, const moe_sampled *sampled);
     void (*event)(moe_api_choice *choice, const moe_event *event);
     void (*finish)(moe_api_choice *choice); /* the exchange's `unfinished` is 0 for the last */
     void (*release)(void *own);             /* or NULL; frees an exchange's `own`, if it is set */

@@ -96,7 +96,8 @@ static int begin_replies(moe_exchange *exchange, moe_error *err)
         moe_reply_init(&choice->reply, &exchange->rules, choice);
         if (moe_guide_init(&choice->guide, &exchange->guidance, &choice->reply, err))
             return -1;
-        exchange->dialect->begin(choice);
+        if (exchange->dialect->begin)
+            exchange->dialect->begin(choice);
     }
     return 0;
 }

@@ -8,14 +8,20 @@
 #include "engine/chat/calls/form.h"
 #include "engine/chat/starts.h"
 
+/* The most tokens that one text is counted to, unless the context is larger. */
+#define MAX_COUNTED_TOKENS (1 << 20)
+
+/* The exact excess tells an agent how much to drop, but a longer prompt is not worth counting. */
+#define MAX_COUNTED_BYTES (2 << 20)
+
 size_t moe_counting_limit(const moe_service *service)
 {
-    return (size_t)moe_most(service->context, MOE_MAX_COUNTED_TOKENS);
+    return (size_t)moe_most(service->context, MAX_COUNTED_TOKENS);
 }
 
 size_t moe_prompt_limit(const moe_service *service, size_t bytes)
 {
-    return bytes > MOE_MAX_COUNTED_BYTES ? (size_t)service->context : moe_counting_limit(service);
+    return bytes > MAX_COUNTED_BYTES ? (size_t)service->context : moe_counting_limit(service);
 }
 
 bool moe_make_inputs(moe_exchange *exchange, size_t count, moe_field blame)

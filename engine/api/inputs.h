@@ -4,14 +4,9 @@
 
 #include "engine/api/dialect.h"
 
-/* The most tokens that one text is counted to, unless the context is larger. */
-#define MOE_MAX_COUNTED_TOKENS (1 << 20)
-
-/* The exact excess tells an agent how much to drop, but a longer prompt is not worth counting. */
-#define MOE_MAX_COUNTED_BYTES (2 << 20)
-
 /* In all of these, errors go to `blame`, and nothing is done once it has one. */
 
+/* The most tokens that any one text is counted to. */
 size_t moe_counting_limit(const moe_service *service);
 
 /* How far a prompt of so many bytes is counted. */

@@ -7,6 +7,8 @@
 #include "engine/api/steering.h"
 #include "engine/base/numbers.h"
 
+#define MAX_BIASES (1 << 18)
+
 /* Dividing logits by less would overflow, and the result is greedy all the same. */
 #define LEAST_TEMPERATURE 1e-5F
 
@@ -82,6 +84,18 @@ void moe_read_stops(moe_stops *stops, moe_field field)
         add_stop(stops, moe_element(&field, i));
 }
 
+moe_tool_choice moe_read_tool_mode(moe_field field)
+{
+    const moe_str mode = moe_read_text(field);
+    if (moe_str_is(mode, "none"))
+        return MOE_CHOOSE_NONE;
+    if (moe_str_is(mode, "required"))
+        return MOE_CHOOSE_REQUIRED;
+    if (field.value && !moe_str_is(mode, "auto"))
+        moe_refuse(field, "must be \"auto\", \"none\" or \"required\"");
+    return MOE_CHOOSE_AUTO;
+}
+
 static float read_bias(moe_field field)
 {
     return json_is_false(field.value) ? -INFINITY : (float)moe_read_real(field, -100, 100, 0);
@@ -123,8 +137,8 @@ static void read_biases(moe_exchange *exchange, moe_field field)
     if (!pairs && !moe_read_object(field))
         return;
     const size_t count = pairs ? json_array_size(field.value) : json_object_size(field.value);
-    if (count > MOE_MAX_BIASES) {
-        moe_refuse(field, "may have at most %d entries", MOE_MAX_BIASES);
+    if (count > MAX_BIASES) {
+        moe_refuse(field, "may have at most %d entries", MAX_BIASES);
         return;
     }
     moe_bias *biases = moe_field_allocate(field, count, sizeof(*biases));

@@ -38,7 +38,7 @@ void moe_read_format(moe_exchange *exchange, moe_field format, bool strict)
 }
 
 /* Clients keep adding levels, so one that is not listed is no error, and sets no bound. */
-void moe_read_effort(moe_exchange *exchange, moe_field effort, moe_thinking *thinking)
+void moe_read_effort(moe_exchange *exchange, moe_field effort)
 {
     static const struct {
         const char *name;
@@ -48,8 +48,6 @@ void moe_read_effort(moe_exchange *exchange, moe_field effort, moe_thinking *thi
     const moe_str level = moe_read_text(effort);
     if (!level.size)
         return;
-    if (thinking)
-        *thinking = moe_str_is(level, "none") ? MOE_THINKING_OFF : MOE_THINKING_ON;
     exchange->steering.effort = INT_MAX;
     for (int i = 0; i < MOE_COUNT(levels); i++)
         if (moe_str_is(level, levels[i].name))
@@ -70,8 +68,8 @@ void moe_read_steering(moe_exchange *exchange, const moe_field *body)
     const moe_field reasoning = moe_member(body, "reasoning"),
                     thinking = moe_member(body, "thinking");
     moe_read_format(exchange, moe_member(body, "response_format"), false);
-    moe_read_effort(exchange, moe_member(body, "reasoning_effort"), NULL);
-    moe_read_effort(exchange, moe_member(&reasoning, "effort"), NULL);
+    moe_read_effort(exchange, moe_member(body, "reasoning_effort"));
+    moe_read_effort(exchange, moe_member(&reasoning, "effort"));
     read_budget(exchange, moe_member(body, "thinking_budget"));
     read_budget(exchange, moe_member(&reasoning, "max_tokens"));
     read_budget(exchange, moe_member(&thinking, "budget_tokens"));

@@ -12,8 +12,8 @@
  */
 void moe_read_format(moe_exchange *exchange, moe_field format, bool strict);
 
-/* A level such as "low". "none" turns thinking off and any other on; `thinking` may be NULL. */
-void moe_read_effort(moe_exchange *exchange, moe_field effort, moe_thinking *thinking);
+/* A level such as "low", which bounds the thought. */
+void moe_read_effort(moe_exchange *exchange, moe_field effort);
 
 /* The fields that clients send to any route: `response_format`, efforts and budgets. */
 void moe_read_steering(moe_exchange *exchange, const moe_field *body);

@@ -39,12 +39,13 @@ static moe_conversation read_conversation(moe_exchange *exchange, const moe_fiel
     moe_read_object(config);
     conversation->continues = may_continue(&input, format_in(body, &config));
 
-    /* In this API, thinking has to be asked for. Agents' side requests count on that. */
-    moe_thinking by_effort = MOE_THINKING_UNSAID;
-    moe_read_effort(exchange, moe_member(&config, "effort"), &by_effort);
+    const moe_field effort = moe_member(&config, "effort");
+    moe_read_effort(exchange, effort);
     moe_read_template_options(body, conversation);
-    if (by_effort == MOE_THINKING_OFF || (conversation->thinking == MOE_THINKING_UNSAID &&
-                                          exchange->service->reasoning != MOE_REASONING_ON))
+    /* In this API, thinking has to be asked for. Agents' side requests count on that. */
+    const bool unasked = conversation->thinking == MOE_THINKING_UNSAID &&
+                         exchange->service->reasoning != MOE_REASONING_ON;
+    if (unasked || moe_str_is(moe_read_text(effort), "none"))
         conversation->thinking = MOE_THINKING_OFF;
     return *conversation;
 }
@@ -76,12 +77,6 @@ static void read_request(moe_exchange *exchange, const moe_field *body)
     moe_conversation_free(&conversation);
 }
 
-/* The host has opened the stream. */
-static void begin(moe_api_choice *choice)
-{
-    (void)choice;
-}
-
 static void release(void *own)
 {
     moe_anthropic_output *output = own;
@@ -103,7 +98,6 @@ static void count_tokens(moe_exchange *exchange, const moe_field *body)
 
 const moe_dialect moe_anthropic_dialect = {
     .read = read_request,
-    .begin = begin,
     .event = moe_anthropic_event,
     .finish = moe_anthropic_finish,
     .release = release,

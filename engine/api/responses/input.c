@@ -2,6 +2,7 @@
 #include "engine/api/content.h"
 #include "engine/api/history.h"
 #include "engine/api/responses/responses.h"
+#include "engine/api/seal.h"
 #include "engine/base/numbers.h"
 
 #define MAX_ITEMS (4 * MOE_MAX_MESSAGES)

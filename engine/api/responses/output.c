@@ -6,6 +6,7 @@
 #include "engine/api/fresh.h"
 #include "engine/api/responses/responses.h"
 #include "engine/api/responses/wire.h"
+#include "engine/api/seal.h"
 
 typedef struct part_form {
     const char *start; /* up to its text */

@@ -124,15 +124,9 @@ static void read_request(moe_exchange *exchange, const moe_field *body)
     read_reasoning(moe_member(body, "reasoning"), response);
     read_includes(body, response);
     echo_settings(&response->settings, body, &exchange->options.sampling);
+    exchange->out.failed |= response->settings.failed;
     moe_input_conversation(exchange, &conversation, moe_member(body, "input"));
     moe_conversation_free(&conversation);
-}
-
-/* The host has opened the stream. */
-static void begin(moe_api_choice *choice)
-{
-    const moe_response *response = choice->exchange->own;
-    choice->exchange->out.failed |= response->settings.failed;
 }
 
 static void release(void *own)
@@ -147,7 +141,6 @@ static void release(void *own)
 
 const moe_dialect moe_responses_dialect = {
     .read = read_request,
-    .begin = begin,
     .event = moe_responses_event,
     .finish = moe_responses_finish,
     .release = release,

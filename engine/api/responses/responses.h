@@ -3,7 +3,6 @@
 #define MOE_API_RESPONSES_RESPONSES_H
 
 #include "engine/api/dialect.h"
-#include "engine/api/seal.h"
 
 /* The item of the output that is being written. */
 typedef struct moe_response_item {

@@ -1,4 +1,5 @@
 /* Function, custom and namespace tools, and the choice among them. */
+#include "engine/api/options.h"
 #include "engine/api/responses/responses.h"
 
 /* A tool without a type is a function. */
@@ -70,17 +71,6 @@ void moe_responses_read_tools(moe_field list, moe_toolset *tools, moe_buf *echo)
     }
 }
 
-static void read_mode(moe_field field, moe_toolset *tools)
-{
-    const moe_str mode = moe_read_text(field);
-    if (moe_str_is(mode, "required"))
-        tools->choice = MOE_CHOOSE_REQUIRED;
-    else if (moe_str_is(mode, "none"))
-        tools->choice = MOE_CHOOSE_NONE;
-    else if (field.value && !moe_str_is(mode, "auto"))
-        moe_refuse(field, "must be \"auto\", \"none\" or \"required\"");
-}
-
 static void choose(const moe_field *tool, moe_toolset *tools,
                    int (*how)(moe_toolset *, moe_str, moe_str, moe_error *))
 {
@@ -94,7 +84,7 @@ static void choose(const moe_field *tool, moe_toolset *tools,
 
 static void read_allowed(const moe_field *choice, moe_toolset *tools)
 {
-    read_mode(moe_member(choice, "mode"), tools);
+    tools->choice = moe_read_tool_mode(moe_member(choice, "mode"));
     const moe_field list = moe_required(moe_member(choice, "tools"));
     const size_t count = moe_read_array(list, MOE_MAX_TOOLS);
     for (size_t i = 0; i < count && !moe_field_failed(list); i++) {
@@ -112,7 +102,7 @@ static void read_allowed(const moe_field *choice, moe_toolset *tools)
 void moe_responses_read_choice(moe_field choice, moe_toolset *tools, moe_buf *echo)
 {
     if (!json_is_object(choice.value))
-        read_mode(choice, tools);
+        tools->choice = moe_read_tool_mode(choice);
     else if (is_callable(&choice))
         choose(&choice, tools, moe_toolset_force);
     else if (moe_has_type(&choice, "allowed_tools"))
