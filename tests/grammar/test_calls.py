@@ -141,3 +141,13 @@ def test_a_tool_that_cannot_be_enforced_does_not_affect_the_others(grammars):
     }
     calls = [f"<function={name}><parameter=a>\n1{END}" for name in tools]
     check(grammars, "xml", *calls, "<function=plan><⟂/", tools=tools | TOOLS)
+
+
+def test_a_tool_keeps_the_word_at_which_another_grew_too_large(grammars):
+    """A word takes 5 bytes a letter, so the 16 MiB of a schema end in the last fifth of `word`."""
+    word = "w" * 10_000
+    filler = "f" * (((16 << 20) - 45_000) // 5)
+    tools = {"large": tool(a={"enum": [filler, word]}), "small": tool(a={"enum": [word]})}
+    values = ("large", "free"), ("small", word), ("small", "⟂free")
+    texts = (f"<function={name}>\n<parameter=a>\n{value}{END}" for name, value in values)
+    check(grammars, "xml", *texts, tools=tools)

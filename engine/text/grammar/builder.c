@@ -69,10 +69,14 @@ static void *look_up(const json_t *table, const moe_buf *list, moe_str key)
     return index ? moe_pointer_at(list, (size_t)json_integer_value(index)) : NULL;
 }
 
-/* Makes the list's last item what `key` looks up. */
+/*
+ * Makes the list's last item what `key` looks up, even past the budget: a word stays for the next
+ * schema, and one that was made twice would have two ranks.
+ */
 static void remember(moe_builder *builder, json_t *table, const moe_buf *list, moe_str key)
 {
-    if (moe_builder_spend(builder, LOOKUP_BYTES + key.size) &&
+    moe_builder_spend(builder, LOOKUP_BYTES + key.size);
+    if (list->failed ||
         json_object_setn_new_nocheck(table, key.size ? key.data : "", key.size,
                                      json_integer((json_int_t)moe_pointer_count(list) - 1)))
         moe_builder_lacks_memory(builder);
