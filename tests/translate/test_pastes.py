@@ -109,6 +109,11 @@ def test_variables():
     assert "\nenv CUDA_VISIBLE_DEVICES=1,0;\n" in text
 
 
+def test_a_scripts_variable_is_not_the_flag_of_that_name():
+    text = translate("path=/srv/models\nport=9\nC=4096\nllama-server -m $path/m.gguf -c $C")
+    assert text == translate("llama-server -m /srv/models/m.gguf -c 4096")
+
+
 def test_paths_start_where_the_command_would(tmp_path):
     (tmp_path / "m.gguf").touch()
     for path in ("m.gguf", "./m.gguf", "~/m.gguf", "$HOME/m.gguf", "$(pwd)/m.gguf"):
@@ -175,6 +180,7 @@ def test_docker():
         assert line in text
     assert "docker run" in notes(translate("docker run <image> -c 9"))["No longer needed"]
     assert "anyone" in notes(translate("podman run -p 81:8080 image"))["To do"]["0.0.0.0:81"]
+    assert "listen 127.0.0.1:81;" in translate("docker run -dp 127.0.0.1:81:8080 image")
 
 
 @pytest.mark.parametrize(

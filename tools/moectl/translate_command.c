@@ -114,7 +114,8 @@ void read_variable(translation *t, const char *assignment)
 {
     const char *name = format(t, "%.*s", (int)assigned_name(assignment), assignment);
     const char *value = assignment + strlen(name) + 1;
-    flag found = find_flag(name);
+    /* Only variables have "_" in the table. A script's own path=... is not --path. */
+    flag found = strchr(name, '_') ? find_flag(name) : (flag){0};
     if (!found.group && starts(name, "LLAMA_ARG_")) {
         char *lower = format(t, "%s", flag_name(t, name + strlen("LLAMA_ARG_")));
         for (char *at = lower; *at; at++)

@@ -59,6 +59,8 @@ int read_docker(translation *t, const char *const *words, int count)
             name = format(t, "%c", *word); /* as in -p8000:8080 */
             attached = word;
         }
+        if (listed(name + strspn(name, "dit"), "p v e"))
+            name += strspn(name, "dit"); /* as in -dp 8000:8080 */
         if (++at == count || listed(name, SWITCHES))
             continue;
         if (read_option(t, name, attached ? attached + 1 : words[at++]) < 0)
