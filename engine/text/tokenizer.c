@@ -1,9 +1,7 @@
-/* The stages, in the `tokenizers` library's order: cut out added tokens, normalize, split, merge.
- */
+/* The stages, as in the `tokenizers` library: cut out added tokens, normalize, split, merge. */
 #include "engine/text/tokenizer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/base/utf8.h"
 #include "engine/text/tokenizer/added.h"
@@ -103,7 +101,7 @@ static int encode_plain(job *j, moe_str text, size_t end)
         moe_nfc(&j->normalized, text);
         if (j->normalized.failed)
             return moe_fail_memory(j->err);
-        text = (moe_str){j->normalized.data, j->normalized.size};
+        text = moe_buf_str(&j->normalized);
     }
     while (text.size && j->out->count <= j->limit) {
         const size_t size = moe_splitter_word(&j->tokenizer->splitter, text, j->match, j->err);
@@ -168,5 +166,5 @@ moe_str moe_token_bytes(const moe_tokenizer *tokenizer, int32_t id)
 
 int32_t moe_token_find_added(const moe_tokenizer *tokenizer, const char *text)
 {
-    return moe_added_find(&tokenizer->added, (moe_str){text, strlen(text)});
+    return moe_added_find(&tokenizer->added, moe_str_of(text));
 }

@@ -2,14 +2,15 @@
 #include "tools/moectl/bench_drafts.h"
 
 #include <stdio.h>
-#include <stdlib.h>
+
+#include "engine/base/numbers.h"
 
 #define MOST_ROUNDS 255
 #define MTP_DRAFT (-1)
 
 static const int kinds[] = {MTP_DRAFT, 1, 2, 3, 7, BENCH_DRAFTS};
 
-#define KINDS ((int)(sizeof(kinds) / sizeof(*kinds)))
+#define KINDS MOE_COUNT(kinds)
 
 /* Negative after a failure. */
 static double time_kind(model_work *work, int kind, moe_error *err)
@@ -20,17 +21,6 @@ static double time_kind(model_work *work, int kind, moe_error *err)
     const int status =
         kind == MTP_DRAFT ? model_work_draft(work, err) : model_work_verify(work, kind, err);
     return status ? -1 : moe_meter_clock() - start;
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values, int count)
-{
-    qsort(values, (size_t)count, sizeof(*values), by_value);
-    return values[count / 2];
 }
 
 /* The chance of each draft at which a step gives as many tokens as it costs plain steps. */
@@ -63,11 +53,11 @@ int bench_drafts(model_work *work, double seconds, moe_error *err)
     } while (++rounds < MOST_ROUNDS && moe_meter_clock() < end);
 
     const bool mtp = work->weights->trunk;
-    const double draft = median(steps[0], rounds);
+    const double draft = gauge_median(steps[0], rounds);
     printf("\n%-16s %9s %11s%s\n", "In plain steps", "copied", "break-even",
            mtp ? "       MTP  break-even" : "");
     for (int i = 1; i < KINDS; i++) {
-        const double verified = median(steps[i], rounds);
+        const double verified = gauge_median(steps[i], rounds);
         printf("Drafts: %-8d", kinds[i]);
         print_break_even(kinds[i], verified);
         if (mtp)

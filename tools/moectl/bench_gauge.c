@@ -14,7 +14,7 @@ static int by_value(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static double median(double *values, int count)
+double gauge_median(double *values, int count)
 {
     qsort(values, count, sizeof(double), by_value);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
@@ -36,10 +36,10 @@ static void choose_pattern(gauge *g)
         integer[turn] = moe_cpu_multiply_rate(g->device, false);
         real[turn] = moe_cpu_multiply_rate(g->device, true);
     }
-    g->at_start = (ceilings){0, median(integer, LEAST_TURNS), median(real, LEAST_TURNS)};
+    g->at_start = (ceilings){0, gauge_median(integer, LEAST_TURNS), gauge_median(real, LEAST_TURNS)};
     for (int i = 0; i < MOE_READ_PATTERNS; i++) {
-        if (median(found[i], LEAST_TURNS) > g->at_start.bytes) {
-            g->at_start.bytes = median(found[i], LEAST_TURNS);
+        if (gauge_median(found[i], LEAST_TURNS) > g->at_start.bytes) {
+            g->at_start.bytes = gauge_median(found[i], LEAST_TURNS);
             g->pattern = i;
         }
     }
@@ -124,7 +124,7 @@ int gauge_time(const gauge *g, const workload *work, rates *out, moe_error *err)
         memory[turn] = bytes[turn] / most.bytes;
         multipliers[turn] = (done.integer / most.integer + done.real / most.real) / step;
     }
-    *out = (rates){median(tokens, turn), median(bytes, turn), median(multiplies, turn),
-                   median(memory, turn), median(multipliers, turn)};
+    *out = (rates){gauge_median(tokens, turn), gauge_median(bytes, turn), gauge_median(multiplies, turn),
+                   gauge_median(memory, turn), gauge_median(multipliers, turn)};
     return 0;
 }

@@ -5,7 +5,7 @@
 #include "engine/base/error.h"
 #include "kernels/cpu/meter.h"
 
-/* A second. */
+/* Bytes read and multiply-adds, in a second. */
 typedef struct ceilings {
     double bytes, integer, real;
 } ceilings;
@@ -40,5 +40,8 @@ int gauge_time(const gauge *g, const workload *work, rates *out, moe_error *err)
 double gauge_run(const workload *work, double seconds, moe_error *err);
 
 moe_reading gauge_total(const moe_meter *meter);
+
+/* Sorts the values. */
+double gauge_median(double *values, int count);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/kv.h"
+#include "engine/base/numbers.h"
 
 static void draw_tokens(model_work *work, int count)
 {
@@ -31,7 +32,7 @@ int model_work_open(model_work *work, const moe_weights *weights, const moe_cpu_
     const int stream_pages =
         (shape.past + shape.count + shape.drafts + MOE_PAGE_TOKENS - 1) / MOE_PAGE_TOKENS;
     const int tokens = shape.streams * shape.count + shape.drafts;
-    const moe_capacity capacity = {.tokens = tokens > MOE_PAGE_TOKENS ? tokens : MOE_PAGE_TOKENS,
+    const moe_capacity capacity = {.tokens = moe_most(tokens, MOE_PAGE_TOKENS),
                                    .runs = shape.streams,
                                    .outputs = shape.streams + shape.drafts,
                                    .pages = shape.streams * stream_pages,
@@ -132,8 +133,8 @@ int expert_work_open(expert_work *work, const moe_weights *weights, const moe_cp
                          .experts = shape->experts,
                          .used = shape->experts_used};
     for (const moe_layer *layer = weights->layers; layer < weights->layers + shape->layers; layer++)
-        if (layer->experts && limits.used * layer->experts->down.cols > limits.hidden)
-            limits.hidden = limits.used * layer->experts->down.cols;
+        if (layer->experts)
+            limits.hidden = moe_most(limits.hidden, limits.used * layer->experts->down.cols);
     *work = (expert_work){weights, moe_cpu_open(cpu, &limits), .tokens = tokens, .alike = alike};
     if (!work->device)
         return moe_fail(err, MOE_E_SYSTEM, "cannot start the threads or reserve their memory");

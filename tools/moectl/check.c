@@ -4,17 +4,19 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "engine/check/check.h"
 #include "engine/model/geometry.h"
-#include "kernels/kv.h"
 #include "tools/moectl/check_stand_in.h"
 #include "tools/moectl/commands.h"
+#include "tools/moectl/options.h"
+#include "engine/base/numbers.h"
+#include "tools/moectl/check_start.h"
 
 #define MOST_PATTERNS 16
+#define MOST_THREADS 16
 
 static const char usage[] =
     "Usage: moectl check [OPTION...]\n\n"
@@ -173,19 +175,6 @@ static bool add_pattern(patterns *list, const char *pattern)
     return true;
 }
 
-static bool take_layers(session *run, const char *word)
-{
-    char *end;
-    const long layers = strtol(word, &end, 10);
-    if (*end || layers < 1 || layers > MOE_MAX_LAYERS) {
-        fprintf(stderr, "moectl: --layers must be from 1 to %d, not \"%s\"\n", MOE_MAX_LAYERS,
-                word);
-        return false;
-    }
-    run->layers = (int)layers;
-    return true;
-}
-
 static bool take_option(session *run, int option)
 {
     run->modes += option > 0 && strchr("LtSmT", option);
@@ -205,15 +194,12 @@ static bool take_option(session *run, int option)
         run->suite = NULL;
         return true;
     case 'y':
-        return take_layers(run, optarg);
+        return take_number(&run->layers, "layers", optarg, 1, MOE_MAX_LAYERS);
     case 'm':
         run->model = optarg;
         return true;
     case 'k':
-        run->kv = moe_kv_named(optarg);
-        if (run->kv == MOE_TYPE_COUNT)
-            fprintf(stderr, "moectl: --kv must be a type of kv_cache, not \"%s\"\n", optarg);
-        return run->kv != MOE_TYPE_COUNT;
+        return take_kv(&run->kv, optarg);
     case 'n':
         run->checker.gpu.variants.without |= MOE_TENSOR_VARIANTS;
         return true;
@@ -232,6 +218,15 @@ static bool take_option(session *run, int option)
     default:
         return false;
     }
+}
+
+static const char *find_conflict(const session *run)
+{
+    if (run->modes > 1)
+        return "only one of --large, --time, --stand-in, --tune and --model can be given";
+    if (run->layers && run->suite)
+        return "--layers is for --stand-in";
+    return run->kv != MOE_TYPE_COUNT && !run->model ? "--kv is for --model" : NULL;
 }
 
 int moectl_check(int argc, char **argv)
@@ -260,23 +255,14 @@ int moectl_check(int argc, char **argv)
     do
         option = getopt_long(argc, argv, "h", options, NULL);
     while (take_option(&run, option));
-    if (option != -1 || optind != argc) {
-        fputs(usage, option == 'h' ? stdout : stderr);
-        return option == 'h' ? 0 : MOECTL_USAGE;
-    }
-    if (run.modes > 1 || (run.layers && run.suite)) {
-        fputs(run.modes > 1 ? "moectl: only one of --large, --time, --stand-in, --tune and --model "
-                              "can be given\n"
-                            : "moectl: --layers is for --stand-in\n",
-              stderr);
-        return MOECTL_USAGE;
-    }
-    if (run.kv != MOE_TYPE_COUNT && !run.model) {
-        fputs("moectl: --kv is for --model\n", stderr);
+    if (option != -1 || optind != argc)
+        return show_usage(usage, option == 'h');
+    if (find_conflict(&run)) {
+        fprintf(stderr, "moectl: %s\n", find_conflict(&run));
         return MOECTL_USAGE;
     }
     if (run.suite != moe_check_small)
-        run.checker.threads = (int)fmin((double)sysconf(_SC_NPROCESSORS_ONLN), 16);
+        run.checker.threads = moe_least((int)sysconf(_SC_NPROCESSORS_ONLN), MOST_THREADS);
 
     if (!run.list && choose_card(&run))
         return MOECTL_FAILED;

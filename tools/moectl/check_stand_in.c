@@ -8,13 +8,13 @@
 
 #include "engine/base/error.h"
 #include "engine/check/seeded.h"
-#include "engine/check/self_test.h"
 #include "engine/check/stand_in.h"
-#include "engine/check/tuning.h"
 #include "engine/model/forward.h"
 #include "engine/plan/plan.h"
 #include "kernels/cpu/meter.h"
-#include "kernels/kv.h"
+#include "engine/base/numbers.h"
+#include "engine/base/str.h"
+#include "tools/moectl/check_start.h"
 
 #define MIB ((double)(1 << 20))
 #define SPARE_RAM ((uint64_t)2 << 30)
@@ -54,7 +54,7 @@ static const placing placings[] = {
     {"stand-in/gpu/no-tensor-cores", "auto", "0", MOE_TENSOR_VARIANTS, AS_PLANNED},
 };
 
-#define PLACINGS (sizeof(placings) / sizeof(*placings))
+#define PLACINGS MOE_COUNT(placings)
 
 typedef struct timing {
     const moe_checker *checker;
@@ -84,8 +84,7 @@ static double free_bytes(const moe_checker *checker)
     return (double)present_card(checker).free;
 }
 
-/* A stand-in's experts follow from a token's id, so ids as skewed as words make some of them hot.
- */
+/* A stand-in's experts follow from a token's id, so ids as skewed as words make some hot. */
 static int32_t draw_token(timing *t)
 {
     return (int32_t)powf((float)t->weights.shape.vocab, moe_seeded_float(&t->seed, 0, 0.999f));
@@ -167,7 +166,7 @@ static int share_experts(timing *t)
 static int time_phases(timing *t)
 {
     const int batch = t->capacity.tokens, room = t->capacity.pages * MOE_PAGE_TOKENS - batch;
-    const int deep = room < DEEP ? room : DEEP, shallow = room < SHALLOW ? room : SHALLOW;
+    const int deep = moe_least(room, DEEP), shallow = moe_least(room, SHALLOW);
     return share_experts(t) || step(t, batch, 0) || time_depth(t, 0, shallow) ||
            time_depth(t, deep, deep);
 }
@@ -256,49 +255,6 @@ static bool try_placement(const moe_checker *checker, const moe_weights *weights
     return !status;
 }
 
-static void on_dropped(void *passed, moe_variant variant, const char *why)
-{
-    printf("FAIL %s, which an engine would do without: %s\n", moe_variant_name(variant), why);
-    *(bool *)passed = false;
-}
-
-static bool self_test_with(const moe_checker *checker, const moe_weights *weights, moe_type kv)
-{
-    bool passed = true;
-    moe_self_test_options options = {checker->library,      checker->gpu, weights,    NULL,   kv,
-                                     moe_kv_values_for(kv), 512,          on_dropped, &passed};
-    const double start = moe_meter_clock();
-    moe_error err;
-    if (moe_self_test(&options, &err)) {
-        printf("FAIL %s\n", err.message);
-        return false;
-    }
-    printf("     with KV in %s it takes %.2f s\n", moe_types[kv].name, moe_meter_clock() - start);
-    return passed;
-}
-
-bool moectl_self_test(const moe_checker *checker, const moe_weights *weights, moe_type kv)
-{
-    const bool passed = kv == MOE_TYPE_COUNT ? self_test_with(checker, weights, MOE_Q8_0) &&
-                                                   self_test_with(checker, weights, MOE_F16)
-                                             : self_test_with(checker, weights, kv);
-    if (passed)
-        puts("ok   self-test");
-    return passed;
-}
-
-bool moectl_tune(moe_checker *checker)
-{
-    const double start = moe_meter_clock();
-    if (!moe_tune(checker->library, &checker->gpu, moe_recipe_35b.shape.head_size, MOE_Q8_0)) {
-        puts("FAIL tuning: the card is too busy or too full to be timed");
-        return false;
-    }
-    printf("     in %.2f s: %s\nok   tuning\n", moe_meter_clock() - start,
-           moe_describe_variants(&checker->gpu.variants).text);
-    return true;
-}
-
 /* Unlike a model's file, the stand-in cannot be dropped from RAM when other programs need it. */
 static uint64_t available_ram(void)
 {
@@ -308,7 +264,7 @@ static uint64_t available_ram(void)
         return ram;
     static const char key[] = "MemAvailable:";
     for (char line[128]; fgets(line, sizeof(line), file);) {
-        if (strncmp(line, key, strlen(key)) != 0)
+        if (!moe_starts_with(line, key))
             continue;
         const uint64_t available = (uint64_t)strtoull(line + strlen(key), NULL, 10) << 10;
         ram = available < ram ? available : ram;
@@ -320,7 +276,7 @@ static uint64_t available_ram(void)
 int moectl_time_stand_in(moe_checker *checker, int layers, int *passed)
 {
     bool wanted[PLACINGS], any = false;
-    for (size_t where = 0; where < PLACINGS; where++)
+    for (int where = 0; where < PLACINGS; where++)
         any |= wanted[where] = checker->wanted(checker->context, placings[where].name);
     if (!any)
         return 0;
@@ -345,7 +301,7 @@ int moectl_time_stand_in(moe_checker *checker, int layers, int *passed)
     int failed = 0;
     ++*(moectl_tune(checker) ? passed : &failed);
     ++*(moectl_self_test(checker, &model.weights, MOE_TYPE_COUNT) ? passed : &failed);
-    for (size_t where = 0; where < PLACINGS; where++)
+    for (int where = 0; where < PLACINGS; where++)
         if (wanted[where])
             ++*(try_placement(checker, &model.weights, &placings[where], idle) ? passed : &failed);
     moe_stand_in_free(&model);

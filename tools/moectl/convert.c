@@ -14,6 +14,7 @@
 #include "tools/moectl/gguf_keys.h"
 #include "tools/moectl/gguf_tensors.h"
 #include "tools/moectl/output.h"
+#include "tools/moectl/options.h"
 
 static const char usage[] =
     "Usage: moectl convert FOLDER OUT.gguf [--type bf16|q8_0]\n\n"
@@ -45,7 +46,7 @@ static int check_destination(const char *path, moe_error *err)
     moe_mapping old;
     if (moe_map_file(&old, path, err))
         return moe_fail_in_file(err, path);
-    const bool replaceable = !old.size || (old.size >= 4 && !memcmp(old.data, "GGUF", 4));
+    const bool replaceable = !old.size || moe_str_starts((moe_str){(const char *)old.data, old.size}, "GGUF");
     moe_unmap_file(&old);
     if (replaceable)
         return 0;
@@ -151,14 +152,15 @@ static int write_tensor(conversion *job, const recipe *tensor)
     int status = 0;
     for (size_t row = 0; row < recipe_rows(tensor) && !status; row++) {
         recipe_read_row(tensor, row, values, scratch);
-        moe_encode_row(tensor->type, scratch, values, cols);
-        if (can_hold(tensor->type, values, cols))
+        if (can_hold(tensor->type, values, cols)) {
+            moe_encode_row(tensor->type, scratch, values, cols);
             status = output_write(&job->out, scratch, moe_row_bytes(tensor->type, cols), &job->err);
-        else
+        } else {
             status = moe_fail(
                 &job->err, MOE_E_INVALID,
                 "%s: the weights for %s hold a value that is not finite, or too large for %s",
                 job->folder, tensor->name.text, moe_types[tensor->type].name);
+        }
     }
     free(values);
     return status ? -1 : write_padding(job);
@@ -228,10 +230,8 @@ int moectl_convert(int argc, char **argv)
             return MOECTL_USAGE;
         }
     }
-    if (option != -1 || argc - optind != 2) {
-        fputs(usage, option == 'h' ? stdout : stderr);
-        return option == 'h' ? 0 : MOECTL_USAGE;
-    }
+    if (option != -1 || argc - optind != 2)
+        return show_usage(usage, option == 'h');
     job.folder = argv[optind];
     job.path = argv[optind + 1];
     return run(&job);

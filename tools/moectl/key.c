@@ -7,6 +7,7 @@
 #include "engine/base/buf.h"
 #include "engine/moe.h"
 #include "tools/moectl/commands.h"
+#include "tools/moectl/options.h"
 
 static const char usage[] =
     "Usage: moectl key NAME [OPTION...] >> KEYS_FILE\n\n"
@@ -63,14 +64,8 @@ static bool output_ends_in_mid_line(void)
 
 int moectl_key(int argc, char **argv)
 {
-    if (argc > 1 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))) {
-        fputs(usage, stdout);
-        return 0;
-    }
-    if (argc < 2) {
-        fputs(usage, stderr);
-        return MOECTL_USAGE;
-    }
+    if (argc < 2 || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))
+        return show_usage(usage, argc > 1);
 
     char secret[MOE_SECRET_SIZE];
     moe_buf line = {0};

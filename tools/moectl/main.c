@@ -4,6 +4,7 @@
 
 #include "engine/moe.h"
 #include "tools/moectl/commands.h"
+#include "engine/base/numbers.h"
 
 static const struct {
     const char *name, *summary;
@@ -17,15 +18,13 @@ static const struct {
     {"translate", "write a llama-server command as an nginx configuration", moectl_translate},
 };
 
-#define COMMAND_COUNT (sizeof(commands) / sizeof(*commands))
-
 static void print_usage(FILE *to)
 {
     fputs("Usage: moectl COMMAND [ARGUMENT...]\n"
           "       moectl --help | --version\n\n"
           "Commands:\n",
           to);
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
+    for (int i = 0; i < MOE_COUNT(commands); i++)
         fprintf(to, "  %-11s%s\n", commands[i].name, commands[i].summary);
     fputs("\n\"moectl COMMAND --help\" describes a command.\n", to);
 }
@@ -44,7 +43,7 @@ int main(int argc, char **argv)
         puts("moectl " MOE_VERSION);
         return 0;
     }
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
+    for (int i = 0; i < MOE_COUNT(commands); i++)
         if (!strcmp(argv[1], commands[i].name))
             return commands[i].run(argc - 1, argv + 1);
     fprintf(stderr, "moectl: unknown command \"%s\"; see moectl --help\n", argv[1]);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
+
 static char temporary[PATH_MAX + 16];
 
 static void remove_and_die(int number)
@@ -21,7 +23,7 @@ static void remove_and_die(int number)
 static void catch_signals(void)
 {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGBUS};
-    for (size_t i = 0; i < sizeof(fatal) / sizeof(*fatal); i++)
+    for (int i = 0; i < MOE_COUNT(fatal); i++)
         if (signal(fatal[i], remove_and_die) == SIG_IGN) /* as under nohup */
             signal(fatal[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* The write fails instead. */

@@ -10,8 +10,6 @@
 #include "engine/base/buf.h"
 #include "tools/moectl/translate_flags.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))
-
 #define MAX_WORDS 2048
 #define MAX_ITEMS 64 /* in a value with commas, and of a directive's arguments */
 
@@ -46,16 +44,6 @@ typedef struct translation {
 static inline bool is(const char *word, const char *text)
 {
     return strcmp(word, text) == 0;
-}
-
-static inline bool starts(const char *word, const char *prefix)
-{
-    return strncmp(word, prefix, strlen(prefix)) == 0;
-}
-
-static inline bool ends(const char *word, const char *suffix)
-{
-    return strlen(word) >= strlen(suffix) && is(word + strlen(word) - strlen(suffix), suffix);
 }
 
 /* translate_text.c. A string lasts until free_strings(). Without memory the program exits. */

@@ -21,7 +21,7 @@ typedef struct command {
 
 static bool is_prompt(const char *word)
 {
-    return ends(word, "$") || ends(word, ">") || ends(word, "#") || listed(word, "% \u276f");
+    return moe_ends_with(word, "$") || moe_ends_with(word, ">") || moe_ends_with(word, "#") || listed(word, "% \u276f");
 }
 
 static bool is_server(const char *word)
@@ -30,7 +30,7 @@ static bool is_server(const char *word)
     while (name > word && !strchr("/\\=", name[-1]))
         name--;
     return !looks_like_flag(word) &&
-           (starts(name, "llama-server") || listed(name, "server server.exe"));
+           (moe_starts_with(name, "llama-server") || listed(name, "server server.exe"));
 }
 
 static bool is_docker(command c, int at)
@@ -40,7 +40,7 @@ static bool is_docker(command c, int at)
 
 static bool is_assignment(const char *word)
 {
-    return assigned_name(word) && !starts(word, "ExecStart=");
+    return assigned_name(word) && !moe_starts_with(word, "ExecStart=");
 }
 
 /* How many words at the start belong to a shell's prompt. */
@@ -80,7 +80,7 @@ static int find_first_flag(command c)
 }
 
 /* "--n_gpu_layers=9" and the like, in the table's spelling. */
-static const char *flag_name(translation *t, const char *word)
+static char *flag_name(translation *t, const char *word)
 {
     word += dashes_at(word);
     char *name = format(t, "%.*s", (int)strcspn(word, BEFORE_VALUE), word), *to = name;
@@ -116,15 +116,17 @@ void read_variable(translation *t, const char *assignment)
     const char *value = assignment + strlen(name) + 1;
     /* Only variables have "_" in the table. A script's own path=... is not --path. */
     flag found = strchr(name, '_') ? find_flag(name) : (flag){0};
-    if (!found.group && starts(name, "LLAMA_ARG_")) {
-        char *lower = format(t, "%s", flag_name(t, name + strlen("LLAMA_ARG_")));
+    if (!found.group && moe_starts_with(name, "LLAMA_ARG_")) {
+        char *lower = flag_name(t, name + strlen("LLAMA_ARG_"));
         for (char *at = lower; *at; at++)
             *at = (char)tolower((unsigned char)*at);
         found = find_flag(lower);
         if (found.group && !found.most_values && means_off(value)) {
             const flag opposite = find_flag(format(t, "no-%s", lower));
-            found = opposite.group ? opposite : found;
-            value = opposite.group ? "on" : value;
+            if (opposite.group) {
+                found = opposite;
+                value = "on";
+            }
         }
     }
 
@@ -132,9 +134,9 @@ void read_variable(translation *t, const char *assignment)
         add_note(t, UNNEEDED, name, "it was off");
     else if (found.group)
         take(t, &found, name, value);
-    else if (starts(name, "GGML_") || starts(name, "OMP_"))
+    else if (moe_starts_with(name, "GGML_") || moe_starts_with(name, "OMP_"))
         add_note(t, UNNEEDED, name, "it tunes a library that is not used");
-    else if (starts(name, "LLAMA_") || starts(name, "CUDA_"))
+    else if (moe_starts_with(name, "LLAMA_") || moe_starts_with(name, "CUDA_"))
         add_note(t, UNKNOWN, name, "left out");
 }
 

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/buf.h"
+#include "engine/base/str.h"
+#include "engine/base/numbers.h"
 
 /* clang-format off */
 #define SETS(what, flags) {.topic = (what), .names = (flags)}
@@ -232,7 +233,7 @@ static const flag_group groups[] = {
 
 flag find_flag(const char *name)
 {
-    for (size_t i = 0; i < sizeof(groups) / sizeof(*groups); i++) {
+    for (int i = 0; i < MOE_COUNT(groups); i++) {
         for (const char *at = groups[i].names; *at; at += strspn(at, " ")) {
             const moe_str entry = {at, strcspn(at, "=? ")};
             const char *marks = at + entry.size;

@@ -32,8 +32,8 @@ typedef struct flag_group {
     flag_topic topic;
     note_kind kind;   /* without a topic */
     const char *text; /* with a topic, the value that a switch stands for; otherwise the reason */
-    const char
-        *names; /* each with "=" for a value that it needs, and "?" for one that it may have */
+    /* Each with "=" for a value that it needs, and "?" for one that it may have. */
+    const char *names;
 } flag_group;
 
 typedef struct flag {

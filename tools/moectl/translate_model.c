@@ -1,5 +1,6 @@
 /* The moe_model block: the model's files and names, and the room for its requests. */
 #include "tools/moectl/translate_block.h"
+#include "engine/base/numbers.h"
 
 #define LONGEST_ID 255
 
@@ -8,14 +9,14 @@ static const char *stem(translation *t, const char *path)
     const char *name = path + strlen(path);
     while (name > path && !strchr("/\\", name[-1]))
         name--;
-    const size_t size = strlen(name) - (ends(name, ".gguf") ? strlen(".gguf") : 0);
+    const size_t size = strlen(name) - (moe_ends_with(name, ".gguf") ? strlen(".gguf") : 0);
     return size ? format(t, "%.*s", (int)size, name) : "model";
 }
 
 static int add_id(translation *t, items *ids, const char *id)
 {
     id += strspn(id, " ");
-    if (strlen(id) > LONGEST_ID || starts(id, "default="))
+    if (strlen(id) > LONGEST_ID || moe_starts_with(id, "default="))
         return moe_fail(&t->err, MOE_E_INVALID,
                         "a model's id has at most %d bytes, and does not start with \"default=\"",
                         LONGEST_ID);
@@ -87,7 +88,7 @@ static const char *kv_type(translation *t, const option *given)
     if (!given)
         return "f16";
     const char *type = given->value;
-    for (int i = 0; i < COUNT(nearest); i++)
+    for (int i = 0; i < MOE_COUNT(nearest); i++)
         if (listed(given->value, nearest[i].theirs))
             type = nearest[i].ours;
     if (given->topic == VALUE_TYPE && is(type, "tbqp3"))

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tools/moectl/translate.h"
+#include "engine/base/numbers.h"
 
 /* Paths, names and secrets have no default, and a "$" may be part of them. */
 static bool is_text(flag_topic topic, const char *value)
@@ -12,7 +13,7 @@ static bool is_text(flag_topic topic, const char *value)
     static const flag_topic texts[] = {
         MODEL,   ALIAS,        TEMPLATE,    DRAFT_MODEL,     TOWER,    SAVED_SLOTS, STATIC_FILES,
         API_KEY, API_KEY_FILE, CERTIFICATE, CERTIFICATE_KEY, LOG_FILE, VOLUME};
-    for (int i = 0; i < COUNT(texts); i++)
+    for (int i = 0; i < MOE_COUNT(texts); i++)
         if (topic == texts[i])
             return true;
     return topic == TEMPLATE_VARIABLES && *value == '{';
@@ -88,7 +89,7 @@ static const char *absolute(translation *t, const char *path)
 {
     char folder[PATH_MAX];
     const char *home = getenv("HOME");
-    if (starts(path, "~/") && home)
+    if (moe_starts_with(path, "~/") && home)
         return format(t, "%s%s", home, path + 1);
     const bool foreign = strchr("$%", *path) || (isalpha((unsigned char)*path) && path[1] == ':');
     if (*path == '/' || foreign)
@@ -96,8 +97,8 @@ static const char *absolute(translation *t, const char *path)
     const char *start = t->folder ? t->folder : getcwd(folder, sizeof(folder));
     if (!start)
         return path;
-    return format(t, "%s%s%s", start, ends(start, "/") ? "" : "/",
-                  path + (starts(path, "./") ? 2 : 0));
+    return format(t, "%s%s%s", start, moe_ends_with(start, "/") ? "" : "/",
+                  path + (moe_starts_with(path, "./") ? 2 : 0));
 }
 
 void change_folder(translation *t, const char *path)

@@ -4,6 +4,7 @@
 
 #include "engine/model.h"
 #include "tools/moectl/translate_block.h"
+#include "engine/base/numbers.h"
 
 /* What people write for "all", when the model cannot be asked. */
 #define MANY_LAYERS 99
@@ -51,7 +52,7 @@ static int place_layers(block *b, flag_topic topic, const char *name, int layers
 static bool sends_all_experts_to_cpu(const char *rule)
 {
     const int matrices = !!strstr(rule, "up") + !!strstr(rule, "down") + !!strstr(rule, "gate");
-    return strstr(rule, "exps") && ends(rule, "=CPU") && !strpbrk(rule, "0123456789,") &&
+    return strstr(rule, "exps") && moe_ends_with(rule, "=CPU") && !strpbrk(rule, "0123456789,") &&
            matrices % 3 == 0;
 }
 
@@ -103,7 +104,7 @@ static int read_cards(translation *t, items *cards)
     if (given && split(t, given->value, ", ", &names) < 0)
         return -1;
     for (int i = 0; i < names.count; i++) {
-        if (starts(names.of[i], "CUDA") && isdigit((unsigned char)names.of[i][strlen("CUDA")]))
+        if (moe_starts_with(names.of[i], "CUDA") && isdigit((unsigned char)names.of[i][strlen("CUDA")]))
             cards->of[cards->count++] = names.of[i] + strlen("CUDA");
         else
             add_note(t, UNSUPPORTED, format(t, "%s %s", given->name, names.of[i]),
@@ -144,7 +145,7 @@ static int write_cards(block *b)
 
     /* llama.cpp ignores shares beyond its cards, and gives nothing to a card without one. */
     if (cards.count && shares.count)
-        cards.count = shares.count = cards.count < shares.count ? cards.count : shares.count;
+        cards.count = shares.count = moe_least(cards.count, shares.count);
     if (place(b, last(t, DEVICES), "devices", &cards) < 0)
         return -1;
     return place(b, ratio, "tensor_split", &shares);
@@ -153,7 +154,7 @@ static int write_cards(block *b)
 static int write_without_cards(block *b)
 {
     static const flag_topic idle[] = {MAIN_CARD, SPLIT_MODE, SHARES, CPU_EXPERTS, TENSOR_OVERRIDE};
-    for (int i = 0; i < COUNT(idle); i++)
+    for (int i = 0; i < MOE_COUNT(idle); i++)
         if (last(b->t, idle[i]))
             add_note(b->t, UNNEEDED, last(b->t, idle[i])->name, "no layer was on a card");
     return place(b, NULL, "devices", ONE(b->t, "none"));
@@ -187,7 +188,7 @@ static int write_batch(block *b)
     if ((!micro && !bounded) || step <= 0)
         return 0;
     return place(b, bounded ? outer : micro, "batch",
-                 ONE(t, "%d", step < parallel ? parallel : step));
+                 ONE(t, "%d", moe_most(step, parallel)));
 }
 
 int write_placement(block *b)

@@ -4,6 +4,7 @@
 #include "engine/base/json.h"
 #include "engine/run/task.h"
 #include "tools/moectl/translate_block.h"
+#include "engine/base/numbers.h"
 
 static int write_sampling(block *b)
 {
@@ -21,7 +22,7 @@ static int write_sampling(block *b)
         {"repetition_penalty", REPETITION, false},
     };
     items args = {0};
-    for (int i = 0; i < COUNT(keys); i++) {
+    for (int i = 0; i < MOE_COUNT(keys); i++) {
         const option *given = last(b->t, keys[i].topic);
         if (!given)
             continue;
@@ -118,7 +119,7 @@ static int read_draft_types(translation *t, const option *given, drafts *d)
     for (int i = 0; i < types.count; i++) {
         if (listed(types.of[i], "mtp draft-mtp"))
             d->mtp = true;
-        else if (starts(types.of[i], "ngram") || is(types.of[i], "suffix"))
+        else if (moe_starts_with(types.of[i], "ngram") || is(types.of[i], "suffix"))
             d->ngram = true;
         else if (is(types.of[i], "none"))
             d->none = true;
@@ -129,7 +130,7 @@ static int read_draft_types(translation *t, const option *given, drafts *d)
     const char *most = strstr(given->value, "n_max=");
     const long depth = most ? strtol(most + strlen("n_max="), NULL, 10) : 0;
     if (depth > d->depth)
-        d->depth = depth > MOE_MAX_DEPTH ? MOE_MAX_DEPTH + 1 : (int)depth;
+        d->depth = (int)moe_least_size((size_t)depth, MOE_MAX_DEPTH + 1);
     return 0;
 }
 

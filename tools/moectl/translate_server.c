@@ -49,7 +49,7 @@ static const char *listen_address(translation *t)
 {
     const option *host = last(t, HOST);
     endpoint a = {host ? host->value : "127.0.0.1", LLAMA_PORT};
-    if (ends(a.host, ".sock"))
+    if (moe_ends_with(a.host, ".sock"))
         return format(t, "unix:%s", path_of(t, host));
     if (read_number(t, PORT, &a.port) < 0)
         return NULL;
@@ -73,13 +73,13 @@ static const char *listen_address(translation *t)
 
 static bool is_local(const char *address)
 {
-    return starts(address, "127.") || starts(address, "[::1]") || starts(address, "unix:");
+    return moe_starts_with(address, "127.") || moe_starts_with(address, "[::1]") || moe_starts_with(address, "unix:");
 }
 
 /* For the directives in which nginx would read "$" as a variable, and has no escape for it. */
-static const char *literal_path(translation *t, const option *given)
+static const char *literal_path(translation *t, const option *given, const char *ending)
 {
-    const char *path = path_of(t, given);
+    const char *path = format(t, "%s%s", path_of(t, given), ending);
     if (strchr(path, '$')) {
         moe_fail(&t->err, MOE_E_INVALID, "%s: nginx cannot take a \"$\" in this path", given->name);
         return NULL;
@@ -95,7 +95,8 @@ static int write_tls(translation *t, moe_buf *out)
     if (!certificate || !key)
         return moe_fail(&t->err, MOE_E_INVALID,
                         "TLS needs both --ssl-cert-file and --ssl-key-file");
-    const char *certificate_path = literal_path(t, certificate), *key_path = literal_path(t, key);
+    const char *certificate_path = literal_path(t, certificate, "");
+    const char *key_path = literal_path(t, key, "");
     if (!certificate_path || !key_path)
         return -1;
     moe_buf_printf(out,
@@ -135,12 +136,12 @@ static int write_locations(translation *t, moe_buf *out)
 {
     const option *given = last(t, PREFIX), *files = last(t, STATIC_FILES);
     char *prefix = format(t, "%s", given ? given->value : "");
-    while (ends(prefix, "/"))
+    while (moe_ends_with(prefix, "/"))
         prefix[strlen(prefix) - 1] = '\0';
     if (given && *prefix && (*prefix != '/' || prefix[strspn(prefix, HOST_LETTERS "/~")]))
         return moe_fail(&t->err, MOE_E_INVALID, "%s: \"%.64s\" is not a path such as /llm",
                         given->name, prefix);
-    const char *folder = files ? literal_path(t, files) : "";
+    const char *folder = files ? literal_path(t, files, "/") : "";
     if (!folder || !quoted(t, prefix))
         return -1;
 
@@ -165,9 +166,6 @@ static int write_locations(translation *t, moe_buf *out)
                  "the names start with moe_, and with keys it needs one marked \"admin\"");
     }
     if (files) {
-        folder = quoted(t, format(t, "%s/", path_of(t, files)));
-        if (!folder)
-            return -1;
         moe_buf_printf(out, "        location %s/ { alias %s; }\n", prefix, folder);
         add_note(t, DIFFERENT, files->name, "the API is then under /v1/ alone");
     }

@@ -6,6 +6,7 @@
 #include "engine/base/utf8.h"
 #include "tools/moectl/commands.h"
 #include "tools/moectl/translate.h"
+#include "engine/base/numbers.h"
 
 /* nginx reads a word, and also a comment, into 4096 bytes. Escapes may double a word. */
 #define LONGEST_ARGUMENT 2000
@@ -115,7 +116,7 @@ void add_note(translation *t, note_kind kind, const char *subject, const char *r
     for (const note *old = t->notes; old < t->notes + t->note_count; old++)
         if (is(old->subject, line) && is(old->reason, reason))
             return;
-    if (t->note_count < COUNT(t->notes))
+    if (t->note_count < MOE_COUNT(t->notes))
         t->notes[t->note_count++] = (note){kind, line, reason};
 }
 

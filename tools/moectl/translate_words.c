@@ -34,7 +34,7 @@ typedef struct reader {
 static size_t mark_at(const char *text, const char *const *marks)
 {
     for (; *marks; marks++)
-        if (starts(text, *marks))
+        if (moe_starts_with(text, *marks))
             return strlen(*marks);
     return 0;
 }
@@ -129,7 +129,7 @@ static const char *look_up(const translation *t, const char *name, bool any_case
     for (int i = t->word_count - 1; i >= 0; i--)
         if (t->words[i] && assigned_name(t->words[i]) == strlen(name) &&
             (any_case ? strncasecmp(t->words[i], name, strlen(name)) == 0
-                      : starts(t->words[i], name)))
+                      : moe_starts_with(t->words[i], name)))
             return t->words[i] + strlen(name) + 1;
     return is(name, "HOME") ? getenv(name) : is(name, "PWD") ? "." : NULL;
 }
@@ -166,14 +166,14 @@ static bool expand(reader *r)
     const char *name = r->at + 1 + braced, *end = name + strspn(name, NAME_LETTERS);
     const char *value =
         end > name ? look_up(r->t, format(r->t, "%.*s", (int)(end - name), name), false) : NULL;
-    if (starts(r->at, "$(pwd)")) {
+    if (moe_starts_with(r->at, "$(pwd)")) {
         value = ".";
         end = r->at + strlen("$(pwd)");
-    } else if (starts(r->at, "$(")) {
+    } else if (moe_starts_with(r->at, "$(")) {
         copy_substitution(r);
         return true;
     }
-    if (braced && starts(end, ":-")) {
+    if (braced && moe_starts_with(end, ":-")) {
         const int size = (int)strcspn(end + 2, "}\n");
         value = value ? value : format(r->t, "%.*s", size, end + 2);
         end += 2 + size;
@@ -243,7 +243,7 @@ static bool ends_word(const reader *r)
 static bool expand_unquoted(reader *r)
 {
     const size_t start = r->word.size;
-    const bool assigns = assigned_name(word_so_far(r)), runs = starts(r->at, "$(");
+    const bool assigns = assigned_name(word_so_far(r)), runs = moe_starts_with(r->at, "$(");
     if (!expand(r))
         return false;
     if (assigns || runs || r->word.failed)
@@ -292,7 +292,7 @@ static int read_word(reader *r)
     r->splits = false;
     if (follows_set(r->t) && assigned_name(r->at))
         read_setting(r);
-    else if (starts(r->at, "$env:"))
+    else if (moe_starts_with(r->at, "$env:"))
         r->at += strlen("$env:");
     while (r->word.size <= LONGEST_WORD && !ends_word(r)) {
         const bool at_start = !r->word.size || r->word.data[r->word.size - 1] == '=';
@@ -319,9 +319,9 @@ static const char *skip_filler(const char *at)
 {
     for (;;) {
         at = skip_blanks(at);
-        if (*at == '#' || starts(at, "```")) {
+        if (*at == '#' || moe_starts_with(at, "```")) {
             at += strcspn(at, "\n");
-        } else if (starts(at, "`#")) {
+        } else if (moe_starts_with(at, "`#")) {
             at += 1 + strcspn(at + 1, "`\n");
             at += *at == '`';
         } else if (continuation(at)) {
@@ -339,7 +339,7 @@ static const char *skip_filler(const char *at)
 /* The size of what ends a command here: a new line, an operator or a redirection. */
 static size_t separator_at(const char *at)
 {
-    if (starts(at, "2>") || starts(at, "1>"))
+    if (moe_starts_with(at, "2>") || moe_starts_with(at, "1>"))
         return 2;
     return *at == '\n' ? 1 : strspn(at, ";&|>");
 }
@@ -393,7 +393,7 @@ int read_arguments(translation *t, int count, char **arguments)
         const bool curly = opens_curly(word);
         while (curly && !closes_curly(word) && i + 1 < count && strlen(word) < LONGEST_WORD)
             word = format(t, "%s %s", word, arguments[++i]);
-        if (ends(word, "\r"))
+        if (moe_ends_with(word, "\r"))
             word[strlen(word) - 1] = '\0';
         if (!moe_utf8_valid(word, strlen(word)))
             return moe_fail(&t->err, MOE_E_INVALID, "argument %d is not UTF-8 text", i + 1);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "engine/base/numbers.h"
+
 #define BLOCK_BYTES ((size_t)32 << 10)
 #define LOOKUP_BYTES 96 /* about what a table's slot takes */
 
@@ -34,7 +36,7 @@ void *moe_builder_take(moe_builder *builder, size_t count, size_t size)
         return NULL;
     struct moe_block *block = builder->grammar->blocks;
     if (!block || block->size - block->used < bytes) {
-        const size_t room = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
+        const size_t room = moe_most_size(bytes, BLOCK_BYTES);
         if (!(block = calloc(1, sizeof(*block) + room))) {
             moe_builder_lacks_memory(builder);
             return NULL;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/text/grammar/schema.h"
 
 #define SCHEMA_BUDGET ((size_t)16 << 20)
@@ -18,8 +19,7 @@ static mark mark_now(const moe_builder *builder)
     return (mark){moe_pointer_count(&builder->drafts), moe_pointer_count(&builder->shapes)};
 }
 
-/* Heights. They fall from "no value" until they stand still, so a cycle with no way out keeps it.
- */
+/* Heights. They fall from "no value" until they settle, so a cycle with no way out keeps it. */
 
 static uint32_t height_of(const moe_shape *shape)
 {
@@ -89,7 +89,7 @@ static moe_node *compile(moe_schema *schema, size_t *budget)
 {
     moe_builder *builder = schema->builder;
     const mark from = mark_now(builder);
-    const size_t allowed = *budget < SCHEMA_BUDGET ? *budget : SCHEMA_BUDGET;
+    const size_t allowed = moe_least_size(*budget, SCHEMA_BUDGET);
     builder->budget = allowed;
     schema->has_inner_id = moe_schema_has_inner_id(schema->root);
 
@@ -159,7 +159,7 @@ static moe_grammar *finish(moe_builder *builder, bool failed, moe_error *err)
         moe_grammar_free(grammar);
         return NULL;
     }
-    grammar->level_bytes = bytes < MOST_LEVEL_BYTES ? bytes : MOST_LEVEL_BYTES;
+    grammar->level_bytes = moe_least_size(bytes, MOST_LEVEL_BYTES);
     return grammar;
 }
 

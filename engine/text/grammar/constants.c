@@ -6,7 +6,7 @@
 /* A raw XML value cannot hold what would end it: the closing tag, and another after it. */
 static bool is_writable(const moe_schema *schema, moe_str text)
 {
-    static const char tag[] = "</parameter>";
+    static const char tag[] = MOE_PARAMETER_END;
     const char *at = text.data, *end = text.data + text.size;
     while (schema->of_tool && (at = memmem(at, (size_t)(end - at), tag, sizeof(tag) - 1))) {
         at += sizeof(tag) - 1;

@@ -66,7 +66,7 @@ typedef struct moe_raw_reading {
 } moe_raw_reading;
 
 enum {
-    MOE_MARK_AT_GAP = 12, /* after </parameter> */
+    MOE_MARK_AT_GAP = sizeof(MOE_PARAMETER_END) - 1,
     MOE_MARK_AT_BRACKET,
     MOE_MARK_AT_PARAMETER = 20,
     MOE_MARK_AT_FUNCTION = 40,

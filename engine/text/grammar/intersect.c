@@ -44,11 +44,8 @@ static void keep_by_length(moe_shape *out, const moe_shape *words)
 
 static moe_shape *intersect(moe_builder *builder, moe_shape *a, moe_shape *b)
 {
-    if (a->kind < b->kind) {
-        moe_shape *later = b;
-        b = a;
-        a = later;
-    }
+    if (a->kind < b->kind)
+        return intersect(builder, b, a);
     if (a->kind != b->kind && !(a->kind == MOE_SHAPE_WORDS && b->kind == MOE_SHAPE_STRING))
         return NULL;
     if (a == b || (b->kind < MOE_SHAPE_WORDS && b == builder->plain[b->kind]))

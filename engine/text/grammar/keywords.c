@@ -1,6 +1,7 @@
 /* The keywords that bear on one type of value. One that is malformed is not enforced. */
 #include <math.h>
 
+#include "engine/base/numbers.h"
 #include "engine/text/grammar/schema.h"
 
 #define INTEGER 64 /* beside the MOE_JSON_ bits */
@@ -49,7 +50,7 @@ static unsigned type_named(const json_t *name)
 {
     static const char *const names[] = {"null",  "boolean", "number", "string",
                                         "array", "object",  "integer"};
-    for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
+    for (int i = 0; i < MOE_COUNT(names); i++)
         if (moe_str_is(moe_schema_text(name), names[i]))
             return 1U << i;
     return 0;

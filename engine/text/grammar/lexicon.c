@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "kernels/selection.h"
 
 typedef struct piece {
@@ -18,11 +19,6 @@ static bool has_any(moe_str text, const char *bytes)
     return false;
 }
 
-static bool holds(moe_str text, moe_str part)
-{
-    return memmem(text.data, text.size, part.data, part.size);
-}
-
 static bool reaches_into_mark(moe_str text)
 {
     static const char tags[] = "/parameter/function";
@@ -30,7 +26,7 @@ static bool reaches_into_mark(moe_str text)
     while (blanks < text.size && moe_is_blank((uint8_t)text.data[blanks]))
         blanks++;
     return blanks == text.size || has_any(text, "<=>\n") ||
-           holds((moe_str){tags, sizeof(tags) - 1}, text);
+           memmem(tags, sizeof(tags) - 1, text.data, text.size);
 }
 
 static void add_text_token(moe_lexicon *lexicon, piece item)
@@ -49,14 +45,13 @@ static void add_text_token(moe_lexicon *lexicon, piece item)
 
 static void classify(moe_lexicon *lexicon, piece item)
 {
-    static const char tag[] = "</parameter>";
     const bool is_member[MOE_TOKEN_CLASSES] = {
         [MOE_TOKENS_ALL] = true,
         [MOE_TOKENS_QUOTE] = has_any(item.text, "\"\\"),
         [MOE_TOKENS_BRACKET] = has_any(item.text, ">"),
         [MOE_TOKENS_MARK] = reaches_into_mark(item.text),
-        [MOE_TOKENS_TAG] = holds(item.text, (moe_str){tag, sizeof(tag) - 1}),
-        [MOE_TOKENS_END_TAG] = holds(item.text, (moe_str){tag, 2}),
+        [MOE_TOKENS_TAG] = moe_str_holds(item.text, MOE_PARAMETER_END),
+        [MOE_TOKENS_END_TAG] = moe_str_holds(item.text, "</"),
     };
     for (int i = 0; i < MOE_TOKEN_CLASSES; i++)
         if (is_member[i])
@@ -78,8 +73,8 @@ static size_t shared_start(moe_str a, moe_str b)
 static int by_bytes(const void *left, const void *right)
 {
     const piece *a = left, *b = right;
-    const int order = memcmp(a->text.data, b->text.data,
-                             a->text.size < b->text.size ? a->text.size : b->text.size);
+    const int order =
+        memcmp(a->text.data, b->text.data, moe_least_size(a->text.size, b->text.size));
     return order ? order : (a->text.size > b->text.size) - (a->text.size < b->text.size);
 }
 
@@ -126,7 +121,8 @@ static size_t list_pieces(piece *pieces, const moe_vocab *vocab, const moe_token
 
 static bool take_masks(moe_lexicon *lexicon)
 {
-    uint32_t *next = calloc((3 + MOE_SHORT_LENGTH + MOE_TOKEN_CLASSES) * lexicon->words, 4);
+    uint32_t *next =
+        calloc((3 + MOE_SHORT_LENGTH + MOE_TOKEN_CLASSES) * lexicon->words, sizeof(*next));
     if (!(lexicon->text = next))
         return false;
     lexicon->controls = next += lexicon->words;

@@ -1,5 +1,4 @@
-/* The tokens that may come next. moe_match_allows() is the definition; the rest is its short cuts.
- */
+/* The tokens that may come next. moe_match_allows() defines them; the rest is short cuts. */
 #include <string.h>
 
 #include "engine/text/grammar/lexicon.h"

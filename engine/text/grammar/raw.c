@@ -5,8 +5,7 @@
  */
 #include "engine/text/grammar/levels.h"
 
-static const char closing[] = "</parameter>",
-                  parameter[] = "<parameter=", function[] = "</function>";
+static const char parameter[] = "<parameter=", function[] = "</function>";
 
 /* Endings */
 
@@ -113,7 +112,7 @@ static bool advance_mark(moe_raw_reading *raw, uint8_t byte, moe_said here)
         return byte == '<' && (raw->blanks || !raw->block);
     }
     if (mark < MOE_MARK_AT_GAP)
-        return mark && byte == (uint8_t)closing[mark];
+        return mark && byte == (uint8_t)MOE_PARAMETER_END[mark];
     return byte == (uint8_t)(mark < MOE_MARK_AT_FUNCTION ? parameter[mark - MOE_MARK_AT_PARAMETER]
                                                          : function[mark - MOE_MARK_AT_FUNCTION]);
 }

@@ -13,6 +13,7 @@
 #define MOE_MAX_SHAPES 4096 /* of a node, and of all that a level's candidates wait for */
 #define MOE_UNBOUNDED UINT32_MAX
 #define MOE_NO_WORD UINT32_MAX
+#define MOE_PARAMETER_END "</parameter>"
 
 /* A name or a string that some schema spells out. A grammar holds each once. */
 typedef struct moe_word {

@@ -1,4 +1,5 @@
 /* Attributes, subscripts and slices, under the rules of Jinja's immutable sandbox. */
+#include "engine/base/numbers.h"
 #include "engine/text/jinja/builtin.h"
 
 static const jj_builtin *methods_of(jj_value value)
@@ -119,7 +120,7 @@ jj_value jj_slice(jj_context *ctx, jj_value value, jj_value start, jj_value stop
     if (stride == 1) {
         const size_t first = jj_char_offset(ctx, value, jj_integer_or(ctx, start, 0));
         const size_t end = jj_char_offset(ctx, value, jj_integer_or(ctx, stop, INT64_MAX));
-        return jj_substring(value, first, end > first ? end : first);
+        return jj_substring(value, first, moe_most_size(first, end));
     }
     const jj_value picked = slice_list(ctx, jj_iterate(ctx, value), start, stop, stride);
     jj_value text = jj_empty();

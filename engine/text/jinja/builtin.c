@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "engine/base/numbers.h"
+
 const jj_builtin *jj_find_builtin(const jj_builtin *table, jj_value name)
 {
     for (; table->name; table++)
@@ -15,7 +17,7 @@ const jj_builtin *jj_find_filter(jj_value name)
 {
     const jj_builtin *const tables[] = {jj_value_filters, jj_text_filters, jj_list_filters};
     const jj_builtin *filter = NULL;
-    for (size_t i = 0; i < sizeof(tables) / sizeof(tables[0]) && !filter; i++)
+    for (int i = 0; i < MOE_COUNT(tables) && !filter; i++)
         filter = jj_find_builtin(tables[i], name);
     return filter;
 }

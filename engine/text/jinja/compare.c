@@ -1,6 +1,7 @@
 /* Equality, order and membership. */
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/text/jinja/text.h"
 
 typedef enum {
@@ -15,7 +16,7 @@ typedef enum {
 /* UTF-8 sorts bytewise as its code points do. */
 static order order_of_text(jj_context *ctx, jj_value a, jj_value b)
 {
-    const size_t shared = a.size < b.size ? a.size : b.size;
+    const size_t shared = moe_least_size(a.size, b.size);
     jj_spend_bytes(ctx, shared);
     const int difference = memcmp(a.text, b.text, shared);
     return difference ? ORDER_OF(difference, 0) : ORDER_OF(a.size, b.size);

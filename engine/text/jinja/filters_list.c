@@ -1,4 +1,5 @@
 /* Filters on sequences. Where Jinja gives a generator so do these, though its items are ready. */
+#include "engine/base/numbers.h"
 #include "engine/text/jinja/builtin.h"
 
 enum {
@@ -204,7 +205,7 @@ static jj_value batch(jj_context *ctx, const jj_call *call)
     const size_t width = need_positive(ctx, call->arg[0]);
     jj_value rows = jj_make(JJ_LIST);
     for (jj_value rest = jj_iterate(ctx, call->self); rest.size;) {
-        jj_value row = jj_sublist(rest, 0, width < rest.size ? width : rest.size);
+        jj_value row = jj_sublist(rest, 0, moe_least_size(width, rest.size));
         rest = jj_sublist(rest, row.size, rest.size);
         while (row.size < width && jj_given(call->arg[1]))
             jj_push(ctx, &row, call->arg[1]);

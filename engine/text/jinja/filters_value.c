@@ -1,6 +1,5 @@
 /* Filters on numbers, and on values of any kind. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/text/jinja/builtin.h"

@@ -1,5 +1,4 @@
 /* The global functions: Jinja's, and the two that Hugging Face adds. */
-#include <string.h>
 #include <time.h>
 
 #include "engine/base/utf8.h"

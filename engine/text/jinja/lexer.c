@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 /* Like Jinja, makes every line end "\n" and drops the last one. The copy ends in a NUL. */
@@ -10,7 +11,7 @@ static jj_value normalize(jj_context *ctx, moe_str source)
 {
     char *copy = jj_allocate(ctx, source.size + 1);
     size_t size = 0;
-    const bool has_bom = source.size >= 3 && !memcmp(source.data, "\xEF\xBB\xBF", 3);
+    const bool has_bom = moe_str_starts(source, "\xEF\xBB\xBF");
     for (size_t i = has_bom ? 3 : 0; i < source.size; i++) {
         const bool is_return = source.data[i] == '\r';
         copy[size++] = is_return ? '\n' : source.data[i];
@@ -50,9 +51,8 @@ static jj_value text_between(const jj_lexer *lexer, size_t start, size_t end)
 
 static bool skip(jj_lexer *lexer, const char *text)
 {
-    const size_t size = strlen(text);
-    const bool found = !strncmp(lexer->source.text + lexer->at, text, size);
-    lexer->at += found ? size : 0;
+    const bool found = moe_starts_with(lexer->source.text + lexer->at, text);
+    lexer->at += found ? strlen(text) : 0;
     return found;
 }
 
@@ -118,7 +118,7 @@ static void skip_opener(jj_lexer *lexer)
 static bool skip_bare_tag(jj_lexer *lexer, const char *word)
 {
     const size_t start = lexer->at;
-    if (!strncmp(lexer->source.text + start, "{%", 2)) {
+    if (moe_starts_with(lexer->source.text + start, "{%")) {
         skip_opener(lexer);
         skip_spaces(lexer);
         const bool named = skip(lexer, word);
@@ -190,7 +190,7 @@ static bool skip_name(jj_lexer *lexer)
 static void skip_symbol(jj_lexer *lexer)
 {
     static const char *const pairs[] = {"//", "**", "==", "!=", "<=", ">="};
-    for (size_t i = 0; i < sizeof(pairs) / sizeof(pairs[0]); i++)
+    for (int i = 0; i < MOE_COUNT(pairs); i++)
         if (skip(lexer, pairs[i]))
             return;
     const int32_t code = jj_next_char(lexer->source, &lexer->at);

@@ -1,4 +1,5 @@
 /* Methods of strings. */
+#include "engine/base/numbers.h"
 #include "engine/text/jinja/builtin.h"
 
 enum {
@@ -53,7 +54,7 @@ static bool window_of(jj_context *ctx, const jj_call *call, jj_value *window)
     const int64_t start = jj_integer_or(ctx, call->arg[1], 0);
     const size_t first = jj_char_offset(ctx, call->self, start);
     const size_t end = jj_char_offset(ctx, call->self, jj_integer_or(ctx, call->arg[2], INT64_MAX));
-    *window = jj_substring(call->self, first, end > first ? end : first);
+    *window = jj_substring(call->self, first, moe_most_size(first, end));
     return first <= end &&
            (first < call->self.size || start <= (int64_t)jj_count_chars(ctx, call->self));
 }

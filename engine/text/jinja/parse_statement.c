@@ -1,4 +1,5 @@
 /* Statements. Several are sugar: a macro is a `set`, and call and filter blocks are outputs. */
+#include "engine/base/numbers.h"
 #include "engine/text/jinja/parser.h"
 
 static jj_node *parse_statements(jj_parser *p);
@@ -49,7 +50,7 @@ static jj_node *parse_body(jj_parser *p, jj_node *targets, bool is_loop)
 static jj_node *parse_variable(jj_parser *p)
 {
     static const char *const constants[] = {"true", "True", "false", "False", "none", "None"};
-    for (size_t i = 0; i < sizeof(constants) / sizeof(constants[0]); i++)
+    for (int i = 0; i < MOE_COUNT(constants); i++)
         if (jj_token_is(&p->token, constants[i]))
             jj_fail_expected(p, "a variable");
     return jj_node_name(p, JJ_NODE_STORE, jj_expect_name(p));
@@ -221,11 +222,8 @@ static jj_node *parse_macro_body(jj_parser *p, jj_value name, jj_node *parameter
                                  const char *end_tag)
 {
     static const char *const implicit[] = {"caller", "varargs", "kwargs"};
-    enum {
-        COUNT = sizeof(implicit) / sizeof(implicit[0])
-    };
-    size_t loads_before[COUNT];
-    for (size_t i = 0; i < COUNT; i++)
+    size_t loads_before[MOE_COUNT(implicit)];
+    for (int i = 0; i < MOE_COUNT(implicit); i++)
         loads_before[i] = jj_intern(p, jj_literal(implicit[i]))->loads;
 
     jj_node *macro = jj_node_new(p, JJ_NODE_MACRO, NULL);
@@ -234,7 +232,7 @@ static jj_node *parse_macro_body(jj_parser *p, jj_value name, jj_node *parameter
     jj_expect(p, end_tag);
 
     jj_node **end = &macro->body->operands;
-    for (size_t i = 0; i < COUNT; i++) {
+    for (int i = 0; i < MOE_COUNT(implicit); i++) {
         const jj_name *special = jj_intern(p, jj_literal(implicit[i]));
         if (special->loads > loads_before[i] && !declares(parameters, special))
             end = jj_link(end, jj_node_name(p, JJ_NODE_STORE, special->text));
@@ -283,7 +281,7 @@ static jj_rule *rule_for(const jj_token *tag)
         {"print", parse_print},
         {"generation", parse_generation},
     };
-    for (size_t i = 0; i < sizeof(rules) / sizeof(rules[0]); i++)
+    for (int i = 0; i < MOE_COUNT(rules); i++)
         if (jj_token_is(tag, rules[i].tag))
             return rules[i].rule;
     return NULL;

@@ -1,6 +1,5 @@
 /* Python's str() and repr(). Brackets and quotes take the origin of the value they enclose. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -54,10 +53,6 @@ static void print_string(printer *p, jj_value string)
 
 static void print_real(printer *p, jj_value number)
 {
-    if (!isfinite(number.real)) {
-        put(p, isnan(number.real) ? "nan" : number.real < 0 ? "-inf" : "inf", number);
-        return;
-    }
     moe_buf *digits = &p->ctx->scratch;
     jj_spend(p->ctx, 32);
     moe_buf_truncate(digits, 0);

@@ -1,25 +1,14 @@
 /* Building strings. An object's side array says where each of its bytes came from. */
 #include <string.h>
 
+#include "engine/base/numbers.h"
+#include "engine/base/utf8.h"
 #include "engine/text/jinja/text.h"
-
-static bool is_ascii(const char *text, size_t size)
-{
-    uint64_t bits = 0;
-    size_t at = 0;
-    for (uint64_t word; at + sizeof(word) <= size; at += sizeof(word)) {
-        memcpy(&word, text + at, sizeof(word));
-        bits |= word;
-    }
-    for (; at < size; at++)
-        bits |= (unsigned char)text[at];
-    return !(bits & 0x8080808080808080U);
-}
 
 jj_value jj_borrow(const char *text, size_t size, int origin)
 {
     return (jj_value){.kind = JJ_STRING,
-                      .ascii = is_ascii(text, size),
+                      .ascii = moe_utf8_ascii_prefix(text, size) == size,
                       .origin = origin,
                       .text = text,
                       .size = size};
@@ -68,7 +57,7 @@ bool jj_next_span(jj_spans *walk)
     if (string->object) {
         const moe_span *stored = (const moe_span *)string->object->side + walk->index++;
         const size_t end = stored->end - (size_t)(string->text - string->object->data);
-        walk->span = (moe_span){end < string->size ? end : string->size, stored->origin};
+        walk->span = (moe_span){moe_least_size(end, string->size), stored->origin};
     }
     return true;
 }

@@ -104,9 +104,12 @@ typedef enum {
 } jj_char_class;
 
 bool jj_char_is(int32_t code, jj_char_class class);
+bool jj_is_cased(int32_t code);
 
 /* Python's str.isspace() and its siblings. */
 bool jj_string_is_all(jj_context *ctx, jj_value string, jj_char_class class);
+
+/* case.c */
 
 typedef enum {
     JJ_LOWER,

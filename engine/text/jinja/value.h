@@ -133,8 +133,11 @@ _Noreturn void jj_fail_overflow(jj_context *ctx);
 /* `result` as something computed from `source`, so that a user's number stays the user's. */
 jj_value jj_derived(jj_value result, jj_value source);
 
-/* The conversions of Python's int() and float(). A string that is no number gives false. */
+/* number.c */
+
 int64_t jj_truncate_real(jj_context *ctx, double real);
+
+/* A string that is no number gives false. */
 bool jj_parse_integer(jj_context *ctx, jj_value text, int64_t base, jj_value *result);
 bool jj_parse_real(jj_context *ctx, jj_value text, double *result);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 /* Bounds the work at each position of a text. */
@@ -18,8 +19,8 @@ static unsigned match_bit(uint8_t kind)
 static int compare(const void *left, const void *right)
 {
     const moe_added_token *a = left, *b = right;
-    const size_t shared = a->text.size < b->text.size ? a->text.size : b->text.size;
-    const int order = memcmp(a->text.data, b->text.data, shared);
+    const int order =
+        memcmp(a->text.data, b->text.data, moe_least_size(a->text.size, b->text.size));
     if (order)
         return order;
     return a->text.size != b->text.size ? (int)a->text.size - (int)b->text.size : a->id - b->id;

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
+
 #define ID_BITS 20
 #define RANK_BITS 24
 #define RANK_MASK ((1U << RANK_BITS) - 1)
@@ -137,7 +139,7 @@ static bool read_merge(moe_bpe_tables *tables, const moe_vocab *vocab, int rank,
 
     const int32_t left = moe_bpe_find(tables, (moe_str){both->data, seam});
     const int32_t right = moe_bpe_find(tables, (moe_str){both->data + seam, both->size - seam});
-    const int32_t merged = moe_bpe_find(tables, (moe_str){both->data, both->size});
+    const int32_t merged = moe_bpe_find(tables, moe_buf_str(both));
     if (left < 0 || right < 0 || merged < 0)
         return false;
 
@@ -165,7 +167,7 @@ static int read_merges(moe_bpe_tables *tables, const moe_vocab *vocab, moe_error
         return moe_fail_memory(err);
     const moe_str text = vocab->merges[rank];
     return moe_fail(err, MOE_E_INVALID, "merge %d (\"%.*s\") does not join two tokens into a third",
-                    rank, text.size < 80 ? (int)text.size : 80, text.data);
+                    rank, (int)moe_least_size(text.size, 80), text.data);
 }
 
 /* For a table that stays at most half full. */
