@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/stand_in.h"
 #include "engine/model/geometry.h"
 #include "engine/plan/plan.h"
@@ -12,7 +13,6 @@
 #include "tools/moectl/bench_rows.h"
 #include "tools/moectl/commands.h"
 #include "tools/moectl/options.h"
-#include "engine/base/numbers.h"
 
 #define MOST_BATCH 8192
 #define MOST_MILLISECONDS 600000
@@ -91,7 +91,8 @@ static int read_in(session *s, const moe_checkpoint *checkpoint, uint64_t contex
     for (int i = 0; i < count; i++) {
         const int number = moe_populate(files[i].data, files[i].size);
         if (number)
-            return moe_fail(&s->err, MOE_E_SYSTEM, "cannot read %s: %s", s->model, strerror(number));
+            return moe_fail(&s->err, MOE_E_SYSTEM, "cannot read %s: %s", s->model,
+                            strerror(number));
         /* A page's first use is slow even when it is mapped, since it is then marked as used. */
         for (size_t at = 0; at < files[i].size; at += SMALLEST_PAGE)
             (void)((const volatile uint8_t *)files[i].data)[at];
@@ -202,11 +203,13 @@ static bool take_option(session *s, int option)
     case 'k':
         return take_kv(&s->kv, optarg);
     case 'c':
-        return take_number(&s->context, "context", optarg, 2 * BENCH_SHORT_CONTEXT, MOE_MAX_CONTEXT);
+        return take_number(&s->context, "context", optarg, 2 * BENCH_SHORT_CONTEXT,
+                           MOE_MAX_CONTEXT);
     case 'b':
         return take_number(&s->batch, "batch", optarg, 1, MOST_BATCH);
     case 'y':
-        return take_number(&s->layers, "layers", optarg, moe_recipe_35b.attention_interval, MOE_MAX_LAYERS);
+        return take_number(&s->layers, "layers", optarg, moe_recipe_35b.attention_interval,
+                           MOE_MAX_LAYERS);
     case 'm':
         return take_number(&s->milliseconds, "time", optarg, 1, MOST_MILLISECONDS);
     case 'o':

@@ -36,7 +36,8 @@ static void choose_pattern(gauge *g)
         integer[turn] = moe_cpu_multiply_rate(g->device, false);
         real[turn] = moe_cpu_multiply_rate(g->device, true);
     }
-    g->at_start = (ceilings){0, gauge_median(integer, LEAST_TURNS), gauge_median(real, LEAST_TURNS)};
+    g->at_start =
+        (ceilings){0, gauge_median(integer, LEAST_TURNS), gauge_median(real, LEAST_TURNS)};
     for (int i = 0; i < MOE_READ_PATTERNS; i++) {
         if (gauge_median(found[i], LEAST_TURNS) > g->at_start.bytes) {
             g->at_start.bytes = gauge_median(found[i], LEAST_TURNS);
@@ -124,7 +125,8 @@ int gauge_time(const gauge *g, const workload *work, rates *out, moe_error *err)
         memory[turn] = bytes[turn] / most.bytes;
         multipliers[turn] = (done.integer / most.integer + done.real / most.real) / step;
     }
-    *out = (rates){gauge_median(tokens, turn), gauge_median(bytes, turn), gauge_median(multiplies, turn),
-                   gauge_median(memory, turn), gauge_median(multipliers, turn)};
+    *out = (rates){gauge_median(tokens, turn), gauge_median(bytes, turn),
+                   gauge_median(multiplies, turn), gauge_median(memory, turn),
+                   gauge_median(multipliers, turn)};
     return 0;
 }

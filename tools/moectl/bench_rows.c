@@ -55,8 +55,9 @@ void add_expert_rows(const session *s, row_list *list, const char *label)
 
 void add_draft_row(const session *s, row_list *list)
 {
-    static const row drafts = {
-        .kind = ROW_OF_DRAFTS, .shape = {1, 1, BENCH_SHORT_CONTEXT, BENCH_DRAFTS}, .name = "Drafts"};
+    static const row drafts = {.kind = ROW_OF_DRAFTS,
+                               .shape = {1, 1, BENCH_SHORT_CONTEXT, BENCH_DRAFTS},
+                               .name = "Drafts"};
     if (!s->profiled)
         add_if_wanted(s, list, &drafts);
 }

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/kv.h"
 #include "engine/base/numbers.h"
+#include "kernels/kv.h"
 
 static void draw_tokens(model_work *work, int count)
 {

@@ -7,13 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/check.h"
 #include "engine/model/geometry.h"
 #include "tools/moectl/check_stand_in.h"
+#include "tools/moectl/check_start.h"
 #include "tools/moectl/commands.h"
 #include "tools/moectl/options.h"
-#include "engine/base/numbers.h"
-#include "tools/moectl/check_start.h"
 
 #define MOST_PATTERNS 16
 #define MOST_THREADS 16

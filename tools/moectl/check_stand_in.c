@@ -7,13 +7,13 @@
 #include <string.h>
 
 #include "engine/base/error.h"
+#include "engine/base/numbers.h"
+#include "engine/base/str.h"
 #include "engine/check/seeded.h"
 #include "engine/check/stand_in.h"
 #include "engine/model/forward.h"
 #include "engine/plan/plan.h"
 #include "kernels/cpu/meter.h"
-#include "engine/base/numbers.h"
-#include "engine/base/str.h"
 #include "tools/moectl/check_start.h"
 
 #define MIB ((double)(1 << 20))

@@ -13,8 +13,8 @@
 #include "tools/moectl/commands.h"
 #include "tools/moectl/gguf_keys.h"
 #include "tools/moectl/gguf_tensors.h"
-#include "tools/moectl/output.h"
 #include "tools/moectl/options.h"
+#include "tools/moectl/output.h"
 
 static const char usage[] =
     "Usage: moectl convert FOLDER OUT.gguf [--type bf16|q8_0]\n\n"
@@ -46,7 +46,8 @@ static int check_destination(const char *path, moe_error *err)
     moe_mapping old;
     if (moe_map_file(&old, path, err))
         return moe_fail_in_file(err, path);
-    const bool replaceable = !old.size || moe_str_starts((moe_str){(const char *)old.data, old.size}, "GGUF");
+    const bool replaceable =
+        !old.size || moe_str_starts((moe_str){(const char *)old.data, old.size}, "GGUF");
     moe_unmap_file(&old);
     if (replaceable)
         return 0;

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/moe.h"
 #include "tools/moectl/commands.h"
-#include "engine/base/numbers.h"
 
 static const struct {
     const char *name, *summary;

@@ -21,7 +21,8 @@ typedef struct command {
 
 static bool is_prompt(const char *word)
 {
-    return moe_ends_with(word, "$") || moe_ends_with(word, ">") || moe_ends_with(word, "#") || listed(word, "% \u276f");
+    return moe_ends_with(word, "$") || moe_ends_with(word, ">") || moe_ends_with(word, "#") ||
+           listed(word, "% \u276f");
 }
 
 static bool is_server(const char *word)

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/str.h"
 #include "engine/base/numbers.h"
+#include "engine/base/str.h"
 
 /* clang-format off */
 #define SETS(what, flags) {.topic = (what), .names = (flags)}

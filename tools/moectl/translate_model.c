@@ -1,6 +1,6 @@
 /* The moe_model block: the model's files and names, and the room for its requests. */
-#include "tools/moectl/translate_block.h"
 #include "engine/base/numbers.h"
+#include "tools/moectl/translate_block.h"
 
 #define LONGEST_ID 255
 

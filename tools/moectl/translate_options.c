@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/moectl/translate.h"
 #include "engine/base/numbers.h"
+#include "tools/moectl/translate.h"
 
 /* Paths, names and secrets have no default, and a "$" may be part of them. */
 static bool is_text(flag_topic topic, const char *value)

@@ -2,9 +2,9 @@
 #include <ctype.h>
 #include <limits.h>
 
+#include "engine/base/numbers.h"
 #include "engine/model.h"
 #include "tools/moectl/translate_block.h"
-#include "engine/base/numbers.h"
 
 /* What people write for "all", when the model cannot be asked. */
 #define MANY_LAYERS 99
@@ -104,7 +104,8 @@ static int read_cards(translation *t, items *cards)
     if (given && split(t, given->value, ", ", &names) < 0)
         return -1;
     for (int i = 0; i < names.count; i++) {
-        if (moe_starts_with(names.of[i], "CUDA") && isdigit((unsigned char)names.of[i][strlen("CUDA")]))
+        if (moe_starts_with(names.of[i], "CUDA") &&
+            isdigit((unsigned char)names.of[i][strlen("CUDA")]))
             cards->of[cards->count++] = names.of[i] + strlen("CUDA");
         else
             add_note(t, UNSUPPORTED, format(t, "%s %s", given->name, names.of[i]),
@@ -187,8 +188,7 @@ static int write_batch(block *b)
     step = bounded ? bound : step;
     if ((!micro && !bounded) || step <= 0)
         return 0;
-    return place(b, bounded ? outer : micro, "batch",
-                 ONE(t, "%d", moe_most(step, parallel)));
+    return place(b, bounded ? outer : micro, "batch", ONE(t, "%d", moe_most(step, parallel)));
 }
 
 int write_placement(block *b)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "engine/base/json.h"
+#include "engine/base/numbers.h"
 #include "engine/run/task.h"
 #include "tools/moectl/translate_block.h"
-#include "engine/base/numbers.h"
 
 static int write_sampling(block *b)
 {

@@ -73,7 +73,8 @@ static const char *listen_address(translation *t)
 
 static bool is_local(const char *address)
 {
-    return moe_starts_with(address, "127.") || moe_starts_with(address, "[::1]") || moe_starts_with(address, "unix:");
+    return moe_starts_with(address, "127.") || moe_starts_with(address, "[::1]") ||
+           moe_starts_with(address, "unix:");
 }
 
 /* For the directives in which nginx would read "$" as a variable, and has no escape for it. */

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 #include "tools/moectl/commands.h"
 #include "tools/moectl/translate.h"
-#include "engine/base/numbers.h"
 
 /* nginx reads a word, and also a comment, into 4096 bytes. Escapes may double a word. */
 #define LONGEST_ARGUMENT 2000
