@@ -406,12 +406,13 @@ ngx_http_moe_id_t *ngx_http_moe_select(ngx_http_request_t *r, ngx_str_t *name,
 
 ngx_int_t ngx_http_moe_health_handler(ngx_http_request_t *r);
 
+/* ngx_http_moe_state.c */
+
 /* Fills `cause` with a message, which may be empty. */
 ngx_http_moe_health_e ngx_http_moe_health_of(ngx_http_moe_engine_t *engine,
                                              moe_error             *cause);
 
-/* Fills `err` with the cause if the engine has given up, lost its GPU or been
- * cut short. */
+/* Fills `err` if the engine has given up, lost its GPU or been cut short. */
 ngx_uint_t ngx_http_moe_last_word(ngx_http_moe_engine_t *engine,
                                   moe_error             *err);
 
@@ -449,8 +450,6 @@ ngx_int_t ngx_http_moe_add_retry(ngx_http_request_t *r, ngx_uint_t status);
 /* Each sends a whole response and returns the code to finalize with. */
 ngx_int_t ngx_http_moe_send_body(ngx_http_request_t *r, ngx_uint_t status,
                                  ngx_str_t *type, ngx_str_t *body);
-ngx_int_t ngx_http_moe_send_json(ngx_http_request_t *r, ngx_uint_t status,
-                                 ngx_str_t *json);
 ngx_int_t ngx_http_moe_send_text(ngx_http_request_t *r, ngx_uint_t status,
                                  moe_text text);
 ngx_int_t ngx_http_moe_send_error(ngx_http_request_t *r, moe_route route,

@@ -1,4 +1,4 @@
-/* What the server tells of itself: metrics, /status and log variables. */
+/* What the server tells of itself: health, metrics, /status, variables. */
 
 #ifndef NGX_HTTP_MOE_MONITOR_H
 #define NGX_HTTP_MOE_MONITOR_H
@@ -43,11 +43,17 @@ struct ngx_http_moe_tally_s {
 };
 
 
+/* Of one engine, or of the worst of several. Zeroed, it is of none. */
+typedef struct {
+    ngx_http_moe_health_e health;
+    moe_error             cause;
+    int                   unloaded; /* percent */
+} ngx_http_moe_state_t;
+
+
 /* A model's engines as they are now, added up. */
 typedef struct {
-    ngx_http_moe_health_e health;   /* the worst */
-    moe_error             cause;    /* of that */
-    int                   unloaded; /* percent, of the slowest */
+    ngx_http_moe_state_t state;
 
     uint64_t engines;
     uint64_t ready;
@@ -71,6 +77,7 @@ typedef struct {
 typedef struct {
     FILE      *out;
     moe_text   text;
+    ngx_uint_t status; /* at first 200 */
     ngx_uint_t failed;
 } ngx_http_moe_sheet_t;
 
@@ -82,11 +89,18 @@ ngx_int_t ngx_http_moe_tally_init(ngx_conf_t *cf);
 
 void ngx_http_moe_observe(ngx_http_moe_histogram_t *histogram, uint32_t ms);
 
+extern const uint32_t ngx_http_moe_bounds_ms[NGX_HTTP_MOE_BUCKETS - 1];
+
+/* ngx_http_moe_state.c */
+
+void ngx_http_moe_read_state(ngx_http_moe_engine_t *engine,
+                             ngx_http_moe_state_t  *state);
+void ngx_http_moe_merge_state(ngx_http_moe_state_t *all,
+                              ngx_http_moe_state_t *one);
+
 /* Adds to `load`. */
 void ngx_http_moe_add_load(ngx_http_moe_model_t *model,
                            ngx_http_moe_load_t  *load);
-
-extern const uint32_t ngx_http_moe_bounds_ms[NGX_HTTP_MOE_BUCKETS - 1];
 
 /* ngx_http_moe_record.c */
 
@@ -97,7 +111,8 @@ extern const char *const ngx_http_moe_outcome_names[NGX_HTTP_MOE_OUTCOMES];
 
 /* ngx_http_moe_health.c */
 
-extern const char *const ngx_http_moe_health_names[];
+/* As members of a JSON object. */
+void ngx_http_moe_print_state(FILE *out, ngx_http_moe_state_t *state);
 
 /* ngx_http_moe_sheet.c */
 

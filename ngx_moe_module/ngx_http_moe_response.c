@@ -133,14 +133,6 @@ ngx_http_moe_send_body(ngx_http_request_t *r, ngx_uint_t status,
 
 
 ngx_int_t
-ngx_http_moe_send_json(ngx_http_request_t *r, ngx_uint_t status,
-                       ngx_str_t *json)
-{
-    return ngx_http_moe_send_body(r, status, &ngx_http_moe_json_type, json);
-}
-
-
-ngx_int_t
 ngx_http_moe_send_text(ngx_http_request_t *r, ngx_uint_t status, moe_text text)
 {
     ngx_str_t json;
@@ -149,7 +141,7 @@ ngx_http_moe_send_text(ngx_http_request_t *r, ngx_uint_t status, moe_text text)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    return ngx_http_moe_send_json(r, status, &json);
+    return ngx_http_moe_send_body(r, status, &ngx_http_moe_json_type, &json);
 }
 
 

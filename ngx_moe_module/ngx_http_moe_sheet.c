@@ -6,6 +6,7 @@
 ngx_int_t
 ngx_http_moe_sheet_open(ngx_http_moe_sheet_t *sheet)
 {
+    sheet->status = NGX_HTTP_OK;
     sheet->failed = 0;
     sheet->out = open_memstream(&sheet->text.data, &sheet->text.size);
 
@@ -78,5 +79,5 @@ ngx_http_moe_sheet_send(ngx_http_moe_sheet_t *sheet, ngx_http_request_t *r,
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    return ngx_http_moe_send_body(r, NGX_HTTP_OK, type, &body);
+    return ngx_http_moe_send_body(r, sheet->status, type, &body);
 }

@@ -13,25 +13,6 @@ ngx_http_moe_status_number(FILE *out, const char *name, uint64_t value)
 }
 
 
-static void
-ngx_http_moe_status_health(FILE *out, ngx_http_moe_load_t *load)
-{
-    ngx_str_t cause;
-
-    fprintf(out, ",\"status\":\"%s\"", ngx_http_moe_health_names[load->health]);
-
-    if (load->health == NGX_HTTP_MOE_HEALTH_LOADING) {
-        ngx_http_moe_status_number(out, "percent", 100 - load->unloaded);
-
-    } else if (load->health != NGX_HTTP_MOE_HEALTH_OK) {
-        cause.data = (u_char *) load->cause.message;
-        cause.len = ngx_strlen(cause.data);
-
-        ngx_http_moe_sheet_name(out, ",\"cause\":", &cause);
-    }
-}
-
-
 static ngx_int_t
 ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
 {
@@ -49,7 +30,8 @@ ngx_http_moe_status_model(FILE *out, ngx_http_moe_id_t *id)
     ngx_http_moe_add_load(id->model, &load);
 
     ngx_http_moe_sheet_name(out, "{\"id\":", &id->name);
-    ngx_http_moe_status_health(out, &load);
+    fputc(',', out);
+    ngx_http_moe_print_state(out, &load.state);
 
     fprintf(out, ",\"load\":{\"running\":%" PRIu64, load.running);
 

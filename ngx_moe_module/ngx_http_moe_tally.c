@@ -1,4 +1,4 @@
-/* Each model's counters, which outlive reloads and engines, and its load. */
+/* Each model's counters, which outlive reloads and engines. */
 
 #include "ngx_moe_module/ngx_http_moe_monitor.h"
 
@@ -98,72 +98,4 @@ ngx_http_moe_observe(ngx_http_moe_histogram_t *histogram, uint32_t ms)
 
     histogram->counts[i]++;
     histogram->sum_ms += ms;
-}
-
-
-static void
-ngx_http_moe_add_status(ngx_http_moe_load_t *load, moe_status *status)
-{
-    uint64_t page = status->kv_page_tokens;
-
-    load->ready++;
-    load->running += status->running;
-    load->waiting += status->waiting;
-    load->queue_limit += status->queue_limit;
-
-    load->kv_tokens += page * status->kv_pages;
-    load->kv_tokens_used += page * status->kv_pages_used;
-    load->kv_tokens_aside += page * status->kv_pages_aside;
-
-    load->ram_bytes += status->memory.ram;
-    load->gpu_bytes += status->memory.gpu;
-    load->kv_bytes += status->memory.kv;
-
-    load->cache_bytes += status->memory.cache;
-    load->cache_ram_bytes += status->cache_ram;
-    load->cache_disk_bytes += status->cache_disk;
-}
-
-
-void
-ngx_http_moe_add_load(ngx_http_moe_model_t *model, ngx_http_moe_load_t *load)
-{
-    int                    unloaded;
-    uint64_t               weights;
-    moe_error              cause;
-    ngx_uint_t             i;
-    ngx_http_moe_health_e  health;
-    ngx_http_moe_engine_t *engine;
-
-    load->engines += model->nengines;
-    weights = 0;
-
-    for (i = 0; i < model->nengines; i++) {
-        engine = &model->engines[i];
-        health = ngx_http_moe_health_of(engine, &cause);
-
-        if (health > load->health) {
-            load->health = health;
-            load->cause = cause;
-        }
-
-        unloaded = 100 - atomic_load(&engine->shared->status.loaded_percent);
-
-        load->unloaded = ngx_max(load->unloaded, unloaded);
-        load->waiting += ngx_http_moe_door_jobs(engine->door);
-
-        /* a dead engine's status still shows its last moment */
-
-        if (health == NGX_HTTP_MOE_HEALTH_OK) {
-            ngx_http_moe_add_status(load, &engine->shared->status);
-            weights = engine->shared->status.memory.ram_weights;
-
-        } else if (health == NGX_HTTP_MOE_HEALTH_LOADING) {
-            load->waiting += engine->shared->jobs;
-        }
-    }
-
-    /* the engines share them */
-
-    load->weight_bytes += weights;
 }

@@ -190,6 +190,8 @@ def test_names_stay_text(nginx, standin, tmp_path):
     for number, name in enumerate(names.values()):
         status = json.loads(server.http.get(f"/{number}/status").content.decode())
         assert status["models"][0]["id"] == name
+    listed = json.loads(server.http.get("/health").content.decode())["models"]
+    assert {model["id"] for model in listed} == set(names.values())
 
 
 def test_methods_and_a_server_without_models(nginx):
