@@ -66,8 +66,9 @@ typedef struct {
 } ngx_http_moe_shared_t;
 
 
-typedef struct ngx_http_moe_model_s ngx_http_moe_model_t;
-typedef struct ngx_http_moe_tally_s ngx_http_moe_tally_t;
+typedef struct ngx_http_moe_model_s  ngx_http_moe_model_t;
+typedef struct ngx_http_moe_tally_s  ngx_http_moe_tally_t;
+typedef struct ngx_http_moe_record_s ngx_http_moe_record_t;
 
 
 typedef struct {
@@ -280,13 +281,16 @@ ngx_int_t ngx_http_moe_preflight(ngx_http_request_t *r);
 /* The first request header of that name, trimmed; empty if there is none. */
 ngx_str_t ngx_http_moe_header(ngx_http_request_t *r, const char *name);
 
-ngx_int_t ngx_http_moe_add_key_variable(ngx_conf_t *cf);
+ngx_int_t ngx_http_moe_access_init(ngx_conf_t *cf);
 
 /*
  * The request's key in its present location, in any phase. NULL if it is
  * missing or wrong, or if keys are off. It lasts as long as the configuration.
  */
 const moe_api_key *ngx_http_moe_key(ngx_http_request_t *r);
+
+/* The same, but an error page that needs no key keeps the one from before. */
+const moe_api_key *ngx_http_moe_logged_key(ngx_http_request_t *r);
 
 /*
  * A content handler starts with one of these. NGX_DECLINED lets the request
@@ -419,7 +423,7 @@ ngx_uint_t ngx_http_moe_last_word(ngx_http_moe_engine_t *engine,
 /* The same if all of the model's engines have given up. */
 ngx_uint_t ngx_http_moe_has_failed(ngx_http_moe_model_t *model, moe_error *err);
 
-/* ngx_http_moe_metrics_module.c */
+/* ngx_http_moe_metrics.c */
 
 ngx_int_t ngx_http_moe_metrics_handler(ngx_http_request_t *r);
 

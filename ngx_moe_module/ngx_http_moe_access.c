@@ -145,11 +145,17 @@ ngx_http_moe_key(ngx_http_request_t *r)
 }
 
 
-/* For an error page that needs no key: the one from before the redirect. */
-static const moe_api_key *
-ngx_http_moe_earlier_key(ngx_http_request_t *r)
+const moe_api_key *
+ngx_http_moe_logged_key(ngx_http_request_t *r)
 {
-    ngx_pool_cleanup_t *cln;
+    ngx_pool_cleanup_t      *cln;
+    ngx_http_moe_loc_conf_t *mlcf;
+
+    mlcf = ngx_http_get_module_loc_conf(r, ngx_http_moe_module);
+
+    if (mlcf->keys || !r->error_page) {
+        return ngx_http_moe_key(r);
+    }
 
     for (cln = r->pool->cleanup; cln; cln = cln->next) {
         if (cln->handler == ngx_http_moe_lookup_mark) {
@@ -161,44 +167,36 @@ ngx_http_moe_earlier_key(ngx_http_request_t *r)
 }
 
 
+/* Looks the key up before any check can redirect to an error page. */
 static ngx_int_t
-ngx_http_moe_key_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
-                          uintptr_t data)
+ngx_http_moe_early_look_up(ngx_http_request_t *r)
 {
-    const moe_api_key       *key;
     ngx_http_moe_loc_conf_t *mlcf;
 
     mlcf = ngx_http_get_module_loc_conf(r, ngx_http_moe_module);
 
-    key = mlcf->keys == NULL && r->error_page ? ngx_http_moe_earlier_key(r)
-                                              : ngx_http_moe_key(r);
+    if (mlcf->pass) {
+        (void) ngx_http_moe_key(r);
+    }
 
-    *v = (ngx_http_variable_value_t){
-        .valid = 1,
-        .no_cacheable = 1,
-        .not_found = key == NULL,
-        .len = key ? ngx_strlen(key->name) : 0,
-        .data = (u_char *) (key ? key->name : ""),
-    };
-
-    return NGX_OK;
+    return NGX_DECLINED;
 }
 
 
 ngx_int_t
-ngx_http_moe_add_key_variable(ngx_conf_t *cf)
+ngx_http_moe_access_init(ngx_conf_t *cf)
 {
-    ngx_str_t            name = ngx_string("moe_key");
-    ngx_http_variable_t *var;
+    ngx_http_handler_pt       *h;
+    ngx_http_core_main_conf_t *cmcf;
 
-    /* the next location may have other keys */
+    cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
 
-    var = ngx_http_add_variable(cf, &name, NGX_HTTP_VAR_NOCACHEABLE);
-    if (var == NULL) {
+    h = ngx_array_push(&cmcf->phases[NGX_HTTP_REWRITE_PHASE].handlers);
+    if (h == NULL) {
         return NGX_ERROR;
     }
 
-    var->get_handler = ngx_http_moe_key_variable;
+    *h = ngx_http_moe_early_look_up;
 
     return NGX_OK;
 }

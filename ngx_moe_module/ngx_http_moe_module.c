@@ -1,15 +1,16 @@
 /* The module's directives and its configuration. */
 
-#include "ngx_moe_module/ngx_http_moe.h"
+#include "ngx_moe_module/ngx_http_moe_monitor.h"
 
 
-static char *ngx_http_moe_health(ngx_conf_t *cf, ngx_command_t *cmd,
-                                 void *conf);
-static void *ngx_http_moe_create_main_conf(ngx_conf_t *cf);
-static char *ngx_http_moe_init_main_conf(ngx_conf_t *cf, void *conf);
-static void *ngx_http_moe_create_loc_conf(ngx_conf_t *cf);
-static char *ngx_http_moe_merge_loc_conf(ngx_conf_t *cf, void *parent,
-                                         void *child);
+static char     *ngx_http_moe_set_handler(ngx_conf_t *cf, ngx_command_t *cmd,
+                                          void *conf);
+static ngx_int_t ngx_http_moe_init(ngx_conf_t *cf);
+static void     *ngx_http_moe_create_main_conf(ngx_conf_t *cf);
+static char     *ngx_http_moe_init_main_conf(ngx_conf_t *cf, void *conf);
+static void     *ngx_http_moe_create_loc_conf(ngx_conf_t *cf);
+static char     *ngx_http_moe_merge_loc_conf(ngx_conf_t *cf, void *parent,
+                                             void *child);
 
 
 static ngx_command_t ngx_http_moe_commands[] = {
@@ -32,16 +33,21 @@ static ngx_command_t ngx_http_moe_commands[] = {
 
     { .name = ngx_string("moe_health"),
       .type = NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS,
-      .set = ngx_http_moe_health,
-      .conf = NGX_HTTP_LOC_CONF_OFFSET },
+      .set = ngx_http_moe_set_handler,
+      .post = ngx_http_moe_health_handler },
+
+    { .name = ngx_string("moe_metrics"),
+      .type = NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS,
+      .set = ngx_http_moe_set_handler,
+      .post = ngx_http_moe_metrics_handler },
 
     ngx_null_command
 };
 
 
 static ngx_http_module_t ngx_http_moe_module_ctx = {
-    .preconfiguration = ngx_http_moe_add_key_variable,
-    .postconfiguration = ngx_http_moe_review_keys,
+    .preconfiguration = ngx_http_moe_add_variables,
+    .postconfiguration = ngx_http_moe_init,
     .create_main_conf = ngx_http_moe_create_main_conf,
     .init_main_conf = ngx_http_moe_init_main_conf,
     .create_loc_conf = ngx_http_moe_create_loc_conf,
@@ -91,7 +97,7 @@ ngx_http_moe_reject(ngx_log_t *log, ngx_http_moe_origin_t *origin,
 
 
 static char *
-ngx_http_moe_health(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+ngx_http_moe_set_handler(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_core_loc_conf_t *clcf;
 
@@ -101,9 +107,22 @@ ngx_http_moe_health(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return "needs a location of its own";
     }
 
-    clcf->handler = ngx_http_moe_health_handler;
+    clcf->handler = (ngx_http_handler_pt) cmd->post;
 
     return NGX_CONF_OK;
+}
+
+
+static ngx_int_t
+ngx_http_moe_init(ngx_conf_t *cf)
+{
+    if (ngx_http_moe_review_keys(cf) != NGX_OK
+        || ngx_http_moe_access_init(cf) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_moe_tally_init(cf);
 }
 
 

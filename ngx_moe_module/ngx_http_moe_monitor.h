@@ -43,6 +43,18 @@ struct ngx_http_moe_tally_s {
 };
 
 
+/* What became of a request to a model. */
+struct ngx_http_moe_record_s {
+    ngx_http_moe_model_t  *model;
+    moe_usage              usage;
+    ngx_http_moe_outcome_e outcome;
+
+    unsigned generates : 1;
+    unsigned counted : 1; /* `usage` has come from an engine */
+    unsigned ended : 1;
+};
+
+
 /* Of one engine, or of the worst of several. Zeroed, it is of none. */
 typedef struct {
     ngx_http_moe_health_e health;
@@ -104,10 +116,14 @@ void ngx_http_moe_add_load(ngx_http_moe_model_t *model,
 
 /* ngx_http_moe_record.c */
 
-ngx_int_t ngx_http_moe_record_variables(ngx_conf_t *cf);
-ngx_int_t ngx_http_moe_record_init(ngx_conf_t *cf);
+/* NULL until the request has a model. */
+ngx_http_moe_record_t *ngx_http_moe_record_find(ngx_http_request_t *r);
 
 extern const char *const ngx_http_moe_outcome_names[NGX_HTTP_MOE_OUTCOMES];
+
+/* ngx_http_moe_variables.c */
+
+ngx_int_t ngx_http_moe_add_variables(ngx_conf_t *cf);
 
 /* ngx_http_moe_health.c */
 

@@ -43,9 +43,6 @@ typedef struct {
 } ngx_http_moe_reader_t;
 
 
-typedef struct ngx_http_moe_record_s ngx_http_moe_record_t;
-
-
 typedef struct {
     ngx_event_t due;
     size_t      unsent; /* of the job's pace */

@@ -17,8 +17,8 @@ typedef struct {
     uint64_t prompt_tokens; /* computed or cached; the rest of a cut one not */
     uint64_t cached_tokens;
     uint64_t completion_tokens;
-    uint32_t running; /* admitted and not ended */
-    uint32_t waiting; /* for a limit */
+    uint64_t running; /* admitted and not ended */
+    uint64_t waiting; /* for a limit */
 } ngx_http_moe_totals_t;
 
 
