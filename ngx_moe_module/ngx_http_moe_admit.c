@@ -1,6 +1,7 @@
 /* Lets a request through its limits, makes it wait for them, or refuses it. */
 
-#include "ngx_moe_module/ngx_http_moe_admit.h"
+#include "ngx_moe_module/ngx_http_moe_limit.h"
+#include "ngx_moe_module/ngx_http_moe_request.h"
 
 
 /*

@@ -1,7 +1,7 @@
 /* moe_metrics: Prometheus's text format. docs/monitoring.md lists the names. */
 
-#include "ngx_moe_module/ngx_http_moe_limit.h"
 #include "ngx_moe_module/ngx_http_moe_monitor.h"
+#include "ngx_moe_module/ngx_http_moe_standing.h"
 
 #include <inttypes.h>
 

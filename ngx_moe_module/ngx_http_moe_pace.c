@@ -4,7 +4,8 @@
  * so the engine keeps it for as long as it takes.
  */
 
-#include "ngx_moe_module/ngx_http_moe_admit.h"
+#include "ngx_moe_module/ngx_http_moe_limit.h"
+#include "ngx_moe_module/ngx_http_moe_request.h"
 
 
 void

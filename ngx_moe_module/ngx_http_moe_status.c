@@ -1,7 +1,7 @@
 /* /status: the plan and load of the caller's models, and its own usage. */
 
-#include "ngx_moe_module/ngx_http_moe_limit.h"
 #include "ngx_moe_module/ngx_http_moe_monitor.h"
+#include "ngx_moe_module/ngx_http_moe_standing.h"
 
 #include <inttypes.h>
 
