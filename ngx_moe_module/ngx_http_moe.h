@@ -311,6 +311,9 @@ ngx_uint_t ngx_http_moe_permits(ngx_http_request_t   *r,
 
 /* ngx_http_moe_module.c */
 
+/* NULL if there is none: a reload may load or unload the module. */
+ngx_http_moe_main_conf_t *ngx_http_moe_running_conf(void);
+
 ngx_http_moe_origin_t ngx_http_moe_origin(ngx_conf_t *cf);
 
 /* Rejects the configuration once it has been read. Returns NGX_ERROR. */
@@ -447,6 +450,10 @@ ngx_int_t ngx_http_moe_keep_text(ngx_http_request_t *r, moe_text text,
 void      ngx_http_moe_set_type(ngx_http_request_t *r, ngx_str_t *type);
 ngx_int_t ngx_http_moe_add_header(ngx_http_request_t *r, const char *key,
                                   const char *value);
+
+/* The first of that name, or NULL. */
+ngx_table_elt_t *ngx_http_moe_find_header(ngx_list_t *headers,
+                                          const char *name);
 
 /* Gives a 429 or a 503 a Retry-After header, unless it has one. */
 ngx_int_t ngx_http_moe_add_retry(ngx_http_request_t *r, ngx_uint_t status);

@@ -32,24 +32,9 @@ ngx_http_moe_trim(ngx_str_t s)
 ngx_str_t
 ngx_http_moe_header(ngx_http_request_t *r, const char *name)
 {
-    size_t           len = ngx_strlen(name);
-    ngx_uint_t       i;
-    ngx_list_part_t *part;
-    ngx_table_elt_t *h;
+    ngx_table_elt_t *h = ngx_http_moe_find_header(&r->headers_in.headers, name);
 
-    for (part = &r->headers_in.headers.part; part; part = part->next) {
-        h = part->elts;
-
-        for (i = 0; i < part->nelts; i++) {
-            if (h[i].hash && h[i].key.len == len
-                && ngx_strncasecmp(h[i].key.data, (u_char *) name, len) == 0)
-            {
-                return ngx_http_moe_trim(h[i].value);
-            }
-        }
-    }
-
-    return (ngx_str_t) ngx_null_string;
+    return h ? ngx_http_moe_trim(h->value) : (ngx_str_t) ngx_null_string;
 }
 
 

@@ -24,8 +24,7 @@ ngx_http_moe_disconnect(ngx_http_moe_ctx_t *ctx)
 }
 
 
-/* If no engine is chosen yet, or its door is full, the next tick tries again.
- */
+/* With no engine chosen yet, or a full door, the next tick tries again. */
 static ngx_int_t
 ngx_http_moe_knock(ngx_http_moe_ctx_t *ctx)
 {

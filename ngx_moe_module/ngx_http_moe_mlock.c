@@ -90,22 +90,12 @@ ngx_http_moe_mlock_explain(u_char *p, u_char *last, ngx_http_moe_model_t *model)
 }
 
 
-/* The running configuration's, or NULL: a reload may unload the module. */
 static ngx_array_t *
 ngx_http_moe_mlock_models(void)
 {
-    ngx_uint_t                i;
-    ngx_http_moe_main_conf_t *mmcf;
+    ngx_http_moe_main_conf_t *mmcf = ngx_http_moe_running_conf();
 
-    for (i = 0; ngx_cycle->modules && ngx_cycle->modules[i]; i++) {
-        if (ngx_cycle->modules[i] == &ngx_http_moe_module) {
-            mmcf = ngx_http_cycle_get_module_main_conf(ngx_cycle,
-                                                       ngx_http_moe_module);
-            return mmcf ? &mmcf->models : NULL;
-        }
-    }
-
-    return NULL;
+    return mmcf ? &mmcf->models : NULL;
 }
 
 

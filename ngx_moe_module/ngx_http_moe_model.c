@@ -18,10 +18,7 @@ ngx_http_moe_cleanup_model(void *data)
 {
     ngx_http_moe_model_t *model = data;
 
-    if (model->model) {
-        moe_model_close(model->model);
-    }
-
+    moe_model_close(model->model);
     moe_settings_free(model->settings);
 }
 
@@ -247,6 +244,42 @@ ngx_http_moe_names_tower(ngx_str_t *word)
 }
 
 
+static ngx_uint_t
+ngx_http_moe_takes_one_path(ngx_str_t *directive)
+{
+    return ngx_http_moe_is(directive, "include")
+           || ngx_http_moe_is(directive, "file")
+           || ngx_http_moe_is(directive, "template")
+           || ngx_http_moe_is(directive, "backend");
+}
+
+
+/* A word that is no path is left for the engine to read or to report. */
+static ngx_int_t
+ngx_http_moe_resolve_paths(ngx_conf_t *cf)
+{
+    ngx_str_t *value = cf->args->elts;
+
+    if (ngx_http_moe_takes_one_path(value)
+        || (ngx_http_moe_is(value, "mmproj")
+            && ngx_http_moe_names_tower(&value[1])))
+    {
+        return ngx_conf_full_name(cf->cycle, &value[1], 1);
+    }
+
+    /* like proxy_cache_path, from the prefix */
+
+    if (ngx_http_moe_is(value, "cache_path") && value[1].len
+        && ngx_strncmp(value[1].data, "max_size=", 9) != 0)
+    {
+        return ngx_conf_full_name(cf->cycle, &value[1], 0);
+    }
+
+    return ngx_http_moe_is(value, "speculate") ? ngx_http_moe_file_options(cf)
+                                               : NGX_OK;
+}
+
+
 static char *
 ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
 {
@@ -256,42 +289,15 @@ ngx_http_moe_model_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
 
     value = cf->args->elts;
 
-    if (ngx_http_moe_is(value, "include") || ngx_http_moe_is(value, "file")
-        || ngx_http_moe_is(value, "template")
-        || ngx_http_moe_is(value, "backend"))
-    {
-        if (cf->args->nelts != 2) {
-            return ngx_http_moe_wrong_count(cf);
-        }
-
-        if (ngx_http_moe_is(value, "include")) {
-            return ngx_conf_include(cf, dummy, conf);
-        }
-
-        if (ngx_conf_full_name(cf->cycle, &value[1], 1) != NGX_OK) {
-            return NGX_CONF_ERROR;
-        }
+    if (ngx_http_moe_takes_one_path(value) && cf->args->nelts != 2) {
+        return ngx_http_moe_wrong_count(cf);
     }
 
-    /* like proxy_cache_path, from the prefix; the engine reports bad words */
-
-    if (ngx_http_moe_is(value, "cache_path") && cf->args->nelts > 1
-        && value[1].len && ngx_strncmp(value[1].data, "max_size=", 9) != 0
-        && ngx_conf_full_name(cf->cycle, &value[1], 0) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
+    if (ngx_http_moe_is(value, "include")) {
+        return ngx_conf_include(cf, dummy, conf);
     }
 
-    if (ngx_http_moe_is(value, "mmproj") && cf->args->nelts > 1
-        && ngx_http_moe_names_tower(&value[1])
-        && ngx_conf_full_name(cf->cycle, &value[1], 1) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    if (ngx_http_moe_is(value, "speculate")
-        && ngx_http_moe_file_options(cf) != NGX_OK)
-    {
+    if (cf->args->nelts > 1 && ngx_http_moe_resolve_paths(cf) != NGX_OK) {
         return NGX_CONF_ERROR;
     }
 

@@ -66,6 +66,22 @@ ngx_module_t ngx_http_moe_module = {
 };
 
 
+ngx_http_moe_main_conf_t *
+ngx_http_moe_running_conf(void)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < ngx_cycle->modules_n; i++) {
+        if (ngx_cycle->modules[i] == &ngx_http_moe_module) {
+            return ngx_http_cycle_get_module_main_conf(ngx_cycle,
+                                                       ngx_http_moe_module);
+        }
+    }
+
+    return NULL;
+}
+
+
 ngx_http_moe_origin_t
 ngx_http_moe_origin(ngx_conf_t *cf)
 {

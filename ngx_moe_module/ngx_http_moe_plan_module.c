@@ -26,8 +26,7 @@ ngx_module_t ngx_http_moe_plan_module = {
 };
 
 
-/* Tells other processes what the cards had free before this server took them.
- */
+/* Tells other processes what the cards had free before this server started. */
 static char *
 ngx_http_moe_plan_record(ngx_cycle_t *cycle, ngx_core_conf_t *ccf)
 {

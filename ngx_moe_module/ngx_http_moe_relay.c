@@ -258,11 +258,8 @@ ngx_http_moe_process_frame(ngx_http_moe_ctx_t *ctx)
     case MOE_FRAME_ERROR:
         return ngx_http_moe_output_error(ctx, &reader->payload.error);
 
-    case MOE_FRAME_END:
+    default: /* MOE_FRAME_END */
         return ngx_http_moe_output_end(ctx);
-
-    default:
-        return NGX_AGAIN;
     }
 }
 

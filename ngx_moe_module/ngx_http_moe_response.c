@@ -79,35 +79,41 @@ ngx_http_moe_add_header(ngx_http_request_t *r, const char *key,
 }
 
 
-ngx_int_t
-ngx_http_moe_add_retry(ngx_http_request_t *r, ngx_uint_t status)
+ngx_table_elt_t *
+ngx_http_moe_find_header(ngx_list_t *headers, const char *name)
 {
-    static const char name[] = "Retry-After";
-
+    size_t           len = ngx_strlen(name);
     ngx_uint_t       i;
     ngx_list_part_t *part;
     ngx_table_elt_t *h;
 
-    if (status != NGX_HTTP_TOO_MANY_REQUESTS
-        && status != NGX_HTTP_SERVICE_UNAVAILABLE)
-    {
-        return NGX_OK;
-    }
-
-    for (part = &r->headers_out.headers.part; part; part = part->next) {
+    for (part = &headers->part; part; part = part->next) {
         h = part->elts;
 
         for (i = 0; i < part->nelts; i++) {
-            if (h[i].hash && h[i].key.len == sizeof(name) - 1
-                && ngx_strncasecmp(h[i].key.data, (u_char *) name, h[i].key.len)
-                       == 0)
+            if (h[i].hash && h[i].key.len == len
+                && ngx_strncasecmp(h[i].key.data, (u_char *) name, len) == 0)
             {
-                return NGX_OK;
+                return &h[i];
             }
         }
     }
 
-    return ngx_http_moe_add_header(r, name, NGX_HTTP_MOE_RETRY_AFTER);
+    return NULL;
+}
+
+
+ngx_int_t
+ngx_http_moe_add_retry(ngx_http_request_t *r, ngx_uint_t status)
+{
+    if ((status != NGX_HTTP_TOO_MANY_REQUESTS
+         && status != NGX_HTTP_SERVICE_UNAVAILABLE)
+        || ngx_http_moe_find_header(&r->headers_out.headers, "Retry-After"))
+    {
+        return NGX_OK;
+    }
+
+    return ngx_http_moe_add_header(r, "Retry-After", NGX_HTTP_MOE_RETRY_AFTER);
 }
 
 

@@ -25,22 +25,6 @@ static ngx_http_moe_revoked_t *ngx_http_moe_revoked;
 static uint64_t ngx_http_moe_revoked_before;
 
 
-static ngx_http_moe_main_conf_t *
-ngx_http_moe_previous_conf(ngx_cycle_t *old)
-{
-    ngx_uint_t i;
-
-    for (i = 0; !ngx_is_init_cycle(old) && i < old->modules_n; i++) {
-        if (old->modules[i] == &ngx_http_moe_module) {
-            return ngx_http_cycle_get_module_main_conf(old,
-                                                       ngx_http_moe_module);
-        }
-    }
-
-    return NULL;
-}
-
-
 static int
 ngx_http_moe_by_fingerprint(const void *one, const void *two)
 {
@@ -72,7 +56,7 @@ ngx_http_moe_find_revoked(ngx_conf_t *cf)
     }
 
     mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_moe_module);
-    old = ngx_http_moe_previous_conf(cf->cycle->old_cycle);
+    old = ngx_http_moe_running_conf();
 
     /* a server that no longer asks for keys has shut nobody out */
 
