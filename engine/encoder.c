@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-/* The tower's turn is as long as the last step, within these. Steps then get as long as it took. */
-#define SHORTEST_TURN_MS 25
-#define LONGEST_TURN_MS 500
+#include "engine/base/clock.h"
+#include "engine/turns.h"
 
 typedef enum {
     QUEUED,
@@ -26,15 +25,11 @@ typedef struct image {
     moe_error error;
 } image;
 
-typedef enum {
-    NOBODY,
-    STEPS,
-    TOWER,
-} side;
-
 struct moe_encoder {
     moe_encoder_options options;
-    pthread_mutex_t lock;
+    moe_turns turns;
+
+    pthread_mutex_t lock; /* of all below; the static functions need it, unless they take it */
     pthread_cond_t news;
     TAILQ_HEAD(, image) images; /* by arrival */
     int rows;                   /* of all those */
@@ -42,9 +37,6 @@ struct moe_encoder {
     bool crowded; /* in this step an image found no room */
     bool stopping;
     moe_error loss;
-
-    side turn, next; /* who has the processor, and who waits for it */
-    double turn_began, step_ms, tower_ms;
     image *busy;
 };
 
@@ -59,6 +51,7 @@ moe_encoder *moe_encoder_new(const moe_encoder_options *options, moe_error *err)
     encoder->options = *options;
     pthread_mutex_init(&encoder->lock, NULL);
     pthread_cond_init(&encoder->news, NULL);
+    moe_turns_init(&encoder->turns, options->takes_turns);
     TAILQ_INIT(&encoder->images);
     return encoder;
 }
@@ -78,6 +71,7 @@ void moe_encoder_stop(moe_encoder *encoder)
     encoder->stopping = true;
     pthread_cond_broadcast(&encoder->news);
     pthread_mutex_unlock(&encoder->lock);
+    moe_turns_lift(&encoder->turns);
 }
 
 void moe_encoder_free(moe_encoder *encoder)
@@ -87,36 +81,10 @@ void moe_encoder_free(moe_encoder *encoder)
         forget(encoder, entry);
     }
     moe_sight_close(encoder->options.sight);
+    moe_turns_destroy(&encoder->turns);
     pthread_cond_destroy(&encoder->news);
     pthread_mutex_destroy(&encoder->lock);
     free(encoder);
-}
-
-/* Turns. All that follows, but for the public functions, needs the lock. */
-
-static void take_turn(moe_encoder *encoder, side taker)
-{
-    if (!encoder->options.takes_turns || encoder->turn == taker)
-        return;
-    *(encoder->turn == NOBODY ? &encoder->turn : &encoder->next) = taker;
-    while (encoder->turn != taker && !encoder->stopping)
-        pthread_cond_wait(&encoder->news, &encoder->lock);
-    encoder->turn_began = encoder->options.clock();
-}
-
-static double turn_ms(const moe_encoder *encoder)
-{
-    return encoder->options.clock() - encoder->turn_began;
-}
-
-static void pass_turn(moe_encoder *encoder)
-{
-    if (encoder->turn == TOWER)
-        encoder->tower_ms = turn_ms(encoder);
-    encoder->turn = encoder->next;
-    encoder->next = NOBODY;
-    if (encoder->turn != NOBODY)
-        pthread_cond_broadcast(&encoder->news);
 }
 
 /* Asking */
@@ -189,12 +157,11 @@ int moe_encoder_look(moe_encoder *encoder, moe_picture *picture, const float **e
 
 int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err)
 {
+    moe_turns_take(&encoder->turns, MOE_TURN_STEPS);
     pthread_mutex_lock(&encoder->lock);
     const bool lost = encoder->loss.kind;
     if (lost)
         *err = encoder->loss;
-    else
-        take_turn(encoder, STEPS);
     encoder->step++;
     encoder->crowded = false;
     pthread_mutex_unlock(&encoder->lock);
@@ -203,10 +170,8 @@ int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err)
 
 void moe_encoder_end_step(moe_encoder *encoder, bool goes_on, double ms)
 {
+    moe_turns_end_step(&encoder->turns, goes_on, ms);
     pthread_mutex_lock(&encoder->lock);
-    encoder->step_ms = ms;
-    if (!goes_on || encoder->next != TOWER || turn_ms(encoder) >= encoder->tower_ms)
-        pass_turn(encoder);
     const image *oldest = encoder->crowded ? least_recent(encoder) : NULL;
     const bool room_comes = oldest && oldest->asked < encoder->step;
     pthread_mutex_unlock(&encoder->lock);
@@ -238,57 +203,62 @@ static image *next_in_line(moe_encoder *encoder)
 static bool go_on(void *context)
 {
     moe_encoder *encoder = context;
+    moe_turns_pause_tower(&encoder->turns);
     pthread_mutex_lock(&encoder->lock);
-    const double due_ms = fmin(fmax(encoder->step_ms, SHORTEST_TURN_MS), LONGEST_TURN_MS);
-    if (encoder->next == STEPS && turn_ms(encoder) >= due_ms) {
-        pass_turn(encoder);
-        take_turn(encoder, TOWER);
-    }
     const bool goes_on =
         !encoder->stopping && (is_wanted(encoder, encoder->busy) || !next_in_line(encoder));
     pthread_mutex_unlock(&encoder->lock);
     return goes_on;
 }
 
-/* Holds the lock on entry and on return, but not in between. */
+/* Takes `embeddings`, which are NULL after `err`. */
+static void finish(moe_encoder *encoder, image *entry, float *embeddings, const moe_error *err)
+{
+    moe_picture_release(entry->picture);
+    entry->picture = NULL;
+    entry->progress = DONE;
+    entry->embeddings = embeddings;
+    if (embeddings)
+        encoder->options.totals->images++;
+    else if (err->kind == MOE_E_UNAVAILABLE)
+        forget(encoder, entry);
+    else
+        entry->error = *err;
+}
+
+/* Takes the lock only at its end: no other thread frees or changes a busy image's picture. */
 static void encode(moe_encoder *encoder, image *entry)
 {
     const moe_encoder_options *options = &encoder->options;
     const moe_image_grid grid = entry->picture->grid;
+    const double began = moe_now_ms();
     moe_error err;
-    encoder->busy = entry;
-    entry->progress = BUSY;
-    pthread_mutex_unlock(&encoder->lock);
-    const double began = encoder->options.clock();
     uint8_t *pixels = moe_picture_pixels(options->gallery, entry->picture, &err);
     float *out = pixels ? malloc(sizeof(float) * entry->rows * options->width) : NULL;
-    int status = out ? 0 : pixels ? moe_fail_memory(&err) : -1;
+    if (pixels && !out)
+        moe_fail_memory(&err);
 
-    pthread_mutex_lock(&encoder->lock);
-    if (!status) {
-        take_turn(encoder, TOWER);
-        pthread_mutex_unlock(&encoder->lock);
-        status = moe_see(options->sight,
-                         &(moe_look){pixels, grid.rows, grid.cols, out, go_on, encoder}, &err);
-        pthread_mutex_lock(&encoder->lock);
-        pass_turn(encoder);
-        if (status && err.kind == MOE_E_SYSTEM)
-            encoder->loss = err;
+    const bool sees = out;
+    if (sees) {
+        moe_turns_take(&encoder->turns, MOE_TURN_TOWER);
+        const moe_look look = {pixels, grid.rows, grid.cols, out, go_on, encoder};
+        if (moe_see(options->sight, &look, &err)) {
+            free(out);
+            out = NULL;
+        }
     }
     free(pixels);
-    moe_picture_release(entry->picture);
-    entry->picture = NULL;
-    entry->progress = DONE;
-    options->totals->image_us += (uint64_t)llround((encoder->options.clock() - began) * 1e3);
-    if (!status) {
-        entry->embeddings = out;
-        options->totals->images++;
-        return;
-    }
-    free(out);
-    entry->error = err;
-    if (err.kind == MOE_E_UNAVAILABLE)
-        forget(encoder, entry);
+    options->totals->image_us += (uint64_t)llround((moe_now_ms() - began) * 1e3);
+
+    pthread_mutex_lock(&encoder->lock);
+    if (sees && !out && err.kind == MOE_E_SYSTEM)
+        encoder->loss = err;
+    finish(encoder, entry, out, &err);
+    pthread_mutex_unlock(&encoder->lock);
+
+    /* Only now, so that the step that follows finds the result. */
+    if (sees)
+        moe_turns_end_tower(&encoder->turns);
 }
 
 void *moe_encoder_run(void *argument)
@@ -301,8 +271,10 @@ void *moe_encoder_run(void *argument)
             pthread_cond_wait(&encoder->news, &encoder->lock);
             continue;
         }
-        encode(encoder, entry);
+        encoder->busy = entry;
+        entry->progress = BUSY;
         pthread_mutex_unlock(&encoder->lock);
+        encode(encoder, entry);
         encoder->options.changed(encoder->options.context);
         pthread_mutex_lock(&encoder->lock);
     }

@@ -16,7 +16,6 @@ typedef struct moe_encoder_options {
     int kept_rows; /* at least those of the largest image */
     bool takes_turns;
     moe_totals *totals;
-    double (*clock)(void);          /* in milliseconds */
     void (*changed)(void *context); /* asking again may now help; comes on either thread */
     void *context;
 } moe_encoder_options;
@@ -29,8 +28,7 @@ void *moe_encoder_run(void *encoder);
 void moe_encoder_stop(moe_encoder *encoder); /* makes that return */
 void moe_encoder_free(moe_encoder *encoder);
 
-/* Around each step. The first fails once the tower's device has. `goes_on`: another follows at
- * once. */
+/* Around each step. The first fails once the tower's device has; see moe_turns_end_step() too. */
 int moe_encoder_begin_step(moe_encoder *encoder, moe_error *err);
 void moe_encoder_end_step(moe_encoder *encoder, bool goes_on, double ms);
 

@@ -9,7 +9,6 @@
 #include "engine/engine.h"
 #include "engine/plan/report.h"
 #include "engine/populate.h"
-#include "engine/base/clock.h"
 
 /* Small enough that even a slow disk lets the engine stop soon. */
 #define SLICE ((size_t)32 << 20)
@@ -274,7 +273,6 @@ static int open_encoder(loader *l, moe_error *err)
                                         .kept_rows = moe_kept_image_rows(plan),
                                         .takes_turns = options.on_gpu || uses_cpu,
                                         .totals = engine->host.totals,
-                                        .clock = moe_now_ms,
                                         .changed = moe_rouse_steps,
                                         .context = engine};
     engine->encoder = moe_encoder_new(&wanted, err);
