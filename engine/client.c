@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "engine/engine.h"
 
 #define BODY_PIECE (64 << 10)
@@ -66,10 +67,9 @@ int moe_client_collect(moe_client *client, bool last, moe_error *err)
     }
 
     const size_t piece = moe_exchange_streams(client->exchange) ? output->size : BODY_PIECE;
-    for (size_t at = 0; at < output->size; at += piece) {
-        const size_t left = output->size - at;
-        moe_client_frame(client, MOE_FRAME_DATA, output->data + at, left < piece ? left : piece);
-    }
+    for (size_t at = 0; at < output->size; at += piece)
+        moe_client_frame(client, MOE_FRAME_DATA, output->data + at,
+                         moe_least_size(output->size - at, piece));
     moe_buf_truncate(output, 0);
     return client->outbox.failed ? moe_fail_memory(err) : 0;
 }
@@ -149,8 +149,7 @@ void moe_client_free(moe_client *client)
     /* Closing would not end the watch if a forked child still had the descriptor. */
     epoll_ctl(client->engine->epoll, EPOLL_CTL_DEL, client->socket, NULL);
     close(client->socket);
-    if (client->exchange)
-        moe_exchange_free(client->exchange);
+    moe_exchange_free(client->exchange);
     moe_buf_free(&client->body);
     moe_buf_free(&client->outbox);
     free(client);

@@ -15,6 +15,13 @@
 /* Templates and JSON recurse, and the default follows `ulimit -s`. */
 #define STACK_BYTES ((size_t)8 << 20)
 
+void moe_log_line(void *context, moe_log_level level, const char *line)
+{
+    const moe_engine *engine = context;
+    if (engine->host.log)
+        engine->host.log(engine->host.context, level, line);
+}
+
 void moe_log(moe_engine *engine, moe_log_level level, const char *format, ...)
 {
     char line[1024];
@@ -22,8 +29,7 @@ void moe_log(moe_engine *engine, moe_log_level level, const char *format, ...)
     va_start(args, format);
     vsnprintf(line, sizeof(line), format, args);
     va_end(args);
-    if (engine->host.log)
-        engine->host.log(engine->host.context, level, line);
+    moe_log_line(engine, level, line);
 }
 
 void moe_notify_host(moe_engine *engine)
@@ -181,10 +187,8 @@ void moe_engine_lift_paces(moe_engine *engine)
 
 void moe_engine_spill(moe_engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
     engine->spilling = true;
-    moe_wake_steps(engine);
-    pthread_mutex_unlock(&engine->lock);
+    moe_rouse_steps(engine);
 }
 
 void moe_engine_expect_heir(moe_engine *engine)

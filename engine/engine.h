@@ -134,7 +134,6 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err);
 
 /* saved.c. All but moe_write_cache_status() are for the step thread. */
 void moe_open_home(moe_engine *engine);
-void moe_close_home(moe_engine *engine);
 moe_digest moe_group_of(const moe_engine *engine, const moe_job *job);
 void moe_check_lasting(moe_engine *engine, const moe_cache *cache);
 void moe_save_prompts(moe_engine *engine, moe_cache *cache); /* at the end; `cache` may be NULL */
@@ -148,7 +147,8 @@ void moe_publish_cache(moe_engine *engine, const moe_cache *cache);
 void moe_publish_experts(moe_engine *engine, moe_expert_counts counts);
 void moe_publish_work(moe_engine *engine, moe_work work);
 
-/* engine.c. These two call the host, so the lock must not be held. */
+/* engine.c. These three call the host, so the lock must not be held. */
+void moe_log_line(void *engine, moe_log_level level, const char *line);
 MOE_PRINTF(3) void moe_log(moe_engine *engine, moe_log_level level, const char *format, ...);
 void moe_notify_host(moe_engine *engine);
 

@@ -1,5 +1,4 @@
-/* What tells one model's results from another's. Entries on disk bear it: it is their format too.
- */
+/* What tells one model's results from another's. It is part of the format of entries on disk. */
 #ifndef MOE_IDENTITY_H
 #define MOE_IDENTITY_H
 

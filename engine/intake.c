@@ -86,7 +86,7 @@ static void open_job(moe_engine *engine, moe_client *client)
     pthread_mutex_unlock(&engine->lock);
 
     moe_error err = {0};
-    const moe_str body = {client->body.data, client->body.size};
+    const moe_str body = moe_buf_str(&client->body);
     if (client->exchange)
         moe_exchange_check_image(client->exchange, &err);
     else

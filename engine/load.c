@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/self_test.h"
 #include "engine/check/tuning.h"
 #include "engine/engine.h"
@@ -30,11 +31,6 @@ typedef struct loader {
     int timed;  /* how many could be */
     int tries;  /* that found a card's memory taken */
 } loader;
-
-static void log_line(void *engine, moe_log_level level, const char *line)
-{
-    moe_log(engine, level, "%s", line);
-}
 
 static int check_wanted(const loader *l, moe_error *err)
 {
@@ -75,7 +71,7 @@ static int read_in(loader *l, moe_mapping pages, bool counted, moe_error *err)
     for (size_t at = 0; at < pages.size; at += SLICE) {
         if (check_wanted(l, err) < 0)
             return -1;
-        const size_t size = pages.size - at < SLICE ? pages.size - at : SLICE;
+        const size_t size = moe_least_size(pages.size - at, SLICE);
         const int number = moe_populate((const char *)pages.data + at, size);
         if (number)
             return fail_to_read(l, pages.data, number, err);
@@ -287,7 +283,7 @@ moe_forward *moe_load(moe_engine *engine, moe_error *err)
                 .plan = &model->plan.engines[engine->index],
                 .gpus = {.uploading = on_uploading, .uploaded = on_uploaded, .context = &l},
                 .total = model->residence.bytes};
-    moe_describe_plan(&model->plan, engine->index, log_line, engine);
+    moe_describe_plan(&model->plan, engine->index, moe_log_line, engine);
 
     if (moe_model_check(model, err) < 0)
         return NULL;

@@ -1,7 +1,6 @@
 #include "engine/model.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "engine/files/mapping.h"
@@ -24,7 +23,7 @@ static int read_template(moe_buf *text, const char *path, moe_error *err)
                         MAX_TEMPLATE_BYTES >> 20);
     if (text->failed)
         return moe_fail_memory(err);
-    if (strncmp(text->data, "\xEF\xBB\xBF", 3) == 0)
+    if (moe_starts_with(text->data, "\xEF\xBB\xBF"))
         moe_buf_drop_front(text, 3);
     return text->size ? 0 : moe_fail(err, MOE_E_INVALID, "the template is empty");
 }
@@ -36,7 +35,7 @@ static int open_template(moe_model *model, const char *model_path, moe_error *er
     if (path[0]) {
         if (read_template(&model->template_text, path, err) < 0)
             return moe_fail_in_file(err, path);
-        source = (moe_str){model->template_text.data, model->template_text.size};
+        source = moe_buf_str(&model->template_text);
     }
     model->service.template_source = source;
     if (source.size == 0)
@@ -144,18 +143,14 @@ void moe_model_close(moe_model *model)
 {
     if (!model)
         return;
-    if (model->template)
-        moe_template_free(model->template);
+    moe_template_free(model->template);
     moe_signs_free(model->signs);
-    if (model->tokenizer)
-        moe_tokenizer_free(model->tokenizer);
+    moe_tokenizer_free(model->tokenizer);
     moe_gallery_free(model->service.gallery);
     moe_tower_close(&model->vision);
     moe_mtp_close(&model->mtp);
-    if (model->weights)
-        moe_weights_free(model->weights);
-    if (model->checkpoint)
-        moe_checkpoint_close(model->checkpoint);
+    moe_weights_free(model->weights);
+    moe_checkpoint_close(model->checkpoint);
     moe_library_close(&model->library);
     moe_residence_free(&model->residence);
     moe_buf_free(&model->template_text);

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "engine/base/error.h"
+#include "engine/base/numbers.h"
 #include "engine/files/mapping.h"
 
 #define PREFIX "mtp-"
@@ -30,7 +31,7 @@ static size_t likeness(const char *name, const char *model)
     const char *dot = strrchr(model, '.');
     const size_t stem = dot ? (size_t)(dot - model) : strlen(model), word = strcspn(model, "-_");
     const size_t common = common_start(name + strlen(PREFIX), model);
-    return common >= (word < stem ? word : stem) ? common : 0;
+    return common >= moe_least_size(word, stem) ? common : 0;
 }
 
 static bool find_beside(const char *model_path, char found[PATH_MAX])

@@ -2,14 +2,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/base/clock.h"
 #include "engine/engine.h"
 #include "engine/identity.h"
-#include "engine/base/clock.h"
-
-static void log_line(void *engine, moe_log_level level, const char *line)
-{
-    moe_log(engine, level, "%s", line);
-}
 
 void moe_open_home(moe_engine *engine)
 {
@@ -28,18 +23,12 @@ void moe_open_home(moe_engine *engine)
                                          .page_bytes = quotas->page_bytes,
                                          .snapshot_bytes = quotas->page_bytes + quotas->state_bytes,
                                          .context = engine,
-                                         .log = log_line,
+                                         .log = moe_log_line,
                                          .done = moe_rouse_steps};
     moe_error err;
     home->archive = moe_archive_open(&options, &err);
     if (!home->archive)
         moe_log(engine, MOE_LOG_ERROR, "prompts will not be saved on disk: %s", err.message);
-}
-
-void moe_close_home(moe_engine *engine)
-{
-    if (engine->home.archive)
-        moe_archive_close(engine->home.archive);
 }
 
 moe_digest moe_group_of(const moe_engine *engine, const moe_job *job)

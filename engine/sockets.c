@@ -6,8 +6,9 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "engine/engine.h"
 #include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/engine.h"
 
 #define EVENTS 64
 #define SLICE (64 << 10)
@@ -69,7 +70,7 @@ static void take_input(moe_client *client, const char *data, size_t size)
 static void receive(moe_client *client)
 {
     char slice[SLICE];
-    const size_t wanted = client->unread < SLICE ? client->unread : SLICE;
+    const size_t wanted = moe_least_size(client->unread, SLICE);
     const ssize_t size = recv(client->socket, slice, wanted, MSG_DONTWAIT);
     if (size > 0) {
         take_input(client, slice, (size_t)size);

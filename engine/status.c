@@ -1,6 +1,7 @@
 /* What an engine says of itself in its moe_status. */
 #include <math.h>
 
+#include "engine/base/numbers.h"
 #include "engine/engine.h"
 
 void moe_publish_plan(moe_engine *engine)
@@ -40,8 +41,8 @@ void moe_publish_pages(moe_engine *engine, int held)
 {
     moe_status *status = engine->host.status;
     const int pages = moe_pages_for(engine->model->plan.quotas.context);
-    status->kv_pages_used = held < pages ? held : pages;
-    status->kv_pages_aside = held < pages ? 0 : held - pages;
+    status->kv_pages_used = moe_least(held, pages);
+    status->kv_pages_aside = moe_most(held - pages, 0);
 }
 
 void moe_publish_cache(moe_engine *engine, const moe_cache *cache)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "engine/engine.h"
 #include "engine/base/clock.h"
+#include "engine/engine.h"
 
 /* A job pauses when this much waits beyond what its socket holds, until all of it is sent. */
 #define BACKLOG_BYTES (16 << 10)
@@ -245,13 +245,12 @@ void *moe_run_steps(void *argument)
     moe_publish_pages(engine, 0);
     if (!engine->stopping)
         fail_engine(engine, &err);
-    moe_close_home(engine);
+    moe_archive_close(engine->home.archive);
     if (engine->encoder) {
         moe_encoder_stop(engine->encoder);
         moe_join_thread(&encoding);
         moe_encoder_free(engine->encoder);
     }
-    if (forward)
-        moe_forward_free(forward);
+    moe_forward_free(forward);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "engine/api/album.h"
+#include "engine/base/numbers.h"
 #include "engine/files/mapping.h"
 
 static int check_model(const moe_checkpoint *checkpoint, const moe_weights *weights,
@@ -12,7 +13,7 @@ static int check_model(const moe_checkpoint *checkpoint, const moe_weights *weig
     if (!weights->sections[1])
         return moe_fail(err, MOE_E_INVALID, "this %s model has no positions for images (M-RoPE)",
                         weights->shape.architecture);
-    for (size_t i = 0; i < sizeof(tokens) / sizeof(*tokens); i++) {
+    for (int i = 0; i < MOE_COUNT(tokens); i++) {
         const int32_t id = moe_token_find_added(tokenizer, tokens[i]);
         if (id < 0 || moe_checkpoint_vocab(checkpoint)->kinds[id] != MOE_TOKEN_CONTROL)
             return moe_fail(err, MOE_E_INVALID, "its tokenizer lacks the special token %s",

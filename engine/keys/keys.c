@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "engine/base/numbers.h"
 #include "engine/keys/line.h"
 #include "engine/keys/words.h"
 
@@ -124,7 +125,7 @@ static int check_unique(moe_keyring *keys, size_t *line, moe_error *err)
     moe_keyring_entry *entries = keys->entries;
     if (keys->count < 2)
         return 0;
-    for (size_t p = 0; p < sizeof(parts) / sizeof(*parts); p++) {
+    for (int p = 0; p < MOE_COUNT(parts); p++) {
         qsort_r(entries, keys->count, sizeof(*entries), by_part_and_line, &parts[p]);
         for (size_t i = 1; i < keys->count; i++) {
             if (parts[p].compare(&entries[i - 1], &entries[i]) ||

@@ -17,7 +17,7 @@
 static bool take_blank(moe_str *text)
 {
     return moe_take(text, " ") || moe_take(text, "\t") || moe_take(text, "\xC2\xA0") ||
-           moe_take(text, MOE_UTF8_BOM);
+           moe_take(text, "\xEF\xBB\xBF");
 }
 
 /* Empty at the end of the line. Only a # that starts a word starts a comment. */
@@ -126,7 +126,7 @@ static int read_models(moe_str value, moe_api_key *key, moe_error *err)
     if (key->models)
         return twice("models=", err);
     if (!value.size || value.data[0] == ',' || value.data[value.size - 1] == ',' ||
-        memmem(value.data, value.size, ",,", 2))
+        moe_str_holds(value, ",,"))
         return moe_fail(err, MOE_E_INVALID, "models= takes ids with commas and no spaces between");
     key->models = calloc(value.size + 2, 1);
     if (!key->models)

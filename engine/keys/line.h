@@ -4,10 +4,10 @@
 
 #include <openssl/sha.h>
 
-#include "engine/base/buf.h"
+#include "engine/base/error.h"
+#include "engine/base/str.h"
 
 #define MOE_DIGEST_PREFIX "sha256:"
-#define MOE_UTF8_BOM "\xEF\xBB\xBF"
 
 typedef struct moe_keyring_entry {
     unsigned char digest[SHA256_DIGEST_LENGTH];

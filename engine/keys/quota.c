@@ -1,4 +1,6 @@
 /* The limits that moe_limit and the lines of a keys file share. */
+#include "engine/base/error.h"
+#include "engine/base/numbers.h"
 #include "engine/keys/words.h"
 
 #define MAX_CONCURRENT 1000000
@@ -20,7 +22,7 @@ static const struct {
 /* The index in `limits`, or -1. */
 static int take_limit(moe_str *word)
 {
-    for (int i = 0; i < (int)(sizeof(limits) / sizeof(*limits)); i++)
+    for (int i = 0; i < MOE_COUNT(limits); i++)
         if (moe_take(word, limits[i].prefix))
             return i;
     return -1;

@@ -2,9 +2,9 @@
 #ifndef MOE_KEYS_WORDS_H
 #define MOE_KEYS_WORDS_H
 
-#include <string.h>
+#include <stdint.h>
 
-#include "engine/base/buf.h"
+#include "engine/base/str.h"
 
 static inline void moe_skip(moe_str *text, size_t count)
 {
@@ -14,10 +14,9 @@ static inline void moe_skip(moe_str *text, size_t count)
 
 static inline bool moe_take(moe_str *text, const char *prefix)
 {
-    const size_t size = strlen(prefix);
-    if (text->size < size || memcmp(text->data, prefix, size) != 0)
+    if (!moe_str_starts(*text, prefix))
         return false;
-    moe_skip(text, size);
+    moe_skip(text, strlen(prefix));
     return true;
 }
 
