@@ -89,9 +89,6 @@ typedef struct moe_quota {
 /* Applies one word, such as requests=5r/m, tokens=9000t/d, concurrent=off or delay=1m30s. */
 int moe_quota_set(moe_quota *quota, const char *word, size_t size, moe_error *err);
 
-/* Takes from `outer` each limit that `quota` does not state. */
-void moe_quota_inherit(moe_quota *quota, const moe_quota *outer);
-
 #define MOE_KEY_NAME_SIZE 64
 #define MOE_MAX_WEIGHT 1000
 

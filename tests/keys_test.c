@@ -191,18 +191,15 @@ TEST(limits_are_read_or_refused)
     }
 }
 
-TEST(limits_are_inherited_one_by_one)
+TEST(each_limit_leaves_the_others)
 {
-    moe_quota own = {0}, outer = {0};
-    assert_false(set(&own, "requests=off") || set(&own, "concurrent=2"));
-    assert_false(set(&outer, "requests=1r/s") || set(&outer, "tokens=9t/h") ||
-                 set(&outer, "concurrent=8") || set(&outer, "delay=2s"));
-    moe_quota_inherit(&own, &outer);
-    assert_int_equal(outer.requests.period, 1);
-    assert_int_equal(own.requests.amount, 0);
-    assert_true(own.tokens.amount == 9 && own.tokens.period == 3600);
-    assert_int_equal(own.concurrent, 2);
-    assert_int_equal(own.delay_ms, 2000);
+    moe_quota quota = {0};
+    assert_false(set(&quota, "requests=1r/s") || set(&quota, "tokens=9t/h") ||
+                 set(&quota, "concurrent=off") || set(&quota, "delay=2s"));
+    assert_true(quota.requests.amount == 1 && quota.requests.period == 1);
+    assert_true(quota.tokens.amount == 9 && quota.tokens.period == 3600);
+    assert_true(quota.concurrent == 0 && quota.stated & MOE_QUOTA_CONCURRENT);
+    assert_int_equal(quota.delay_ms, 2000);
 }
 
 int main(void)
@@ -213,7 +210,7 @@ int main(void)
         cmocka_unit_test(each_byte_of_a_digest_counts),
         cmocka_unit_test(mistakes_have_a_line_and_quote_nothing),
         cmocka_unit_test(limits_are_read_or_refused),
-        cmocka_unit_test(limits_are_inherited_one_by_one),
+        cmocka_unit_test(each_limit_leaves_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -80,17 +80,17 @@ static bool read_delay(moe_str value, uint32_t *delay_ms)
     return total <= MAX_DELAY_MS;
 }
 
-static bool read_value(moe_str value, moe_quota *one)
+static bool read_value(moe_str value, unsigned bit, moe_quota *quota)
 {
-    switch (one->stated) {
+    switch (bit) {
     case MOE_QUOTA_REQUESTS:
-        return read_rate(value, "r/", &one->requests);
+        return read_rate(value, "r/", &quota->requests);
     case MOE_QUOTA_TOKENS:
-        return read_rate(value, "t/", &one->tokens);
+        return read_rate(value, "t/", &quota->tokens);
     case MOE_QUOTA_CONCURRENT:
-        return read_concurrent(value, &one->concurrent);
+        return read_concurrent(value, &quota->concurrent);
     default:
-        return read_delay(value, &one->delay_ms);
+        return read_delay(value, &quota->delay_ms);
     }
 }
 
@@ -104,22 +104,10 @@ int moe_quota_set(moe_quota *quota, const char *word, size_t size, moe_error *er
     if (quota->stated & limits[i].bit)
         return moe_fail(err, MOE_E_INVALID, "%s is given twice", limits[i].prefix);
 
-    moe_quota one = {.stated = limits[i].bit};
-    if (!moe_str_is(value, "off") && !read_value(value, &one))
+    moe_quota changed = *quota;
+    changed.stated |= limits[i].bit;
+    if (!moe_str_is(value, "off") && !read_value(value, limits[i].bit, &changed))
         return moe_fail(err, MOE_E_INVALID, "%s takes %s", limits[i].prefix, limits[i].form);
-    moe_quota_inherit(quota, &one);
+    *quota = changed;
     return 0;
-}
-
-void moe_quota_inherit(moe_quota *quota, const moe_quota *outer)
-{
-    if (!(quota->stated & MOE_QUOTA_REQUESTS))
-        quota->requests = outer->requests;
-    if (!(quota->stated & MOE_QUOTA_TOKENS))
-        quota->tokens = outer->tokens;
-    if (!(quota->stated & MOE_QUOTA_CONCURRENT))
-        quota->concurrent = outer->concurrent;
-    if (!(quota->stated & MOE_QUOTA_DELAY))
-        quota->delay_ms = outer->delay_ms;
-    quota->stated |= outer->stated;
 }
