@@ -139,6 +139,7 @@ MARKDOWN = {
     "- a\n\t- b": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul>",
     "- a\nb\n- c\n\nd": "<ul><li><p>a\nb</p></li><li><p>c</p></li></ul><p>d</p>",
     "- a\n$$\nb\n- c\n$$": "<ul><li><p>a\n$$\nb\n- c\n$$</p></li></ul>",
+    "* a\n\n* * *\nb": "<ul><li><p>a</p></li></ul><hr><p>b</p>",
     "a $$\n- b": "<p>a $$</p><ul><li><p>b</p></li></ul>",
 }
 AS_WRITTEN = [
@@ -176,6 +177,8 @@ def test_markdown(page):
     links = "[...box.querySelectorAll('a')].map((a) => a.href)"
     found = render(page, 'See https://a.example/x_(y). Or [it](https://b.example/ "t")', links)
     assert found == ["https://a.example/x_(y)", "https://b.example/"]
+    found = render(page, "[https://a.example/short](https://a.example/the/whole)", links)
+    assert found == ["https://a.example/the/whole"]
 
     code = "[...box.querySelectorAll('pre')].map((pre) => pre.textContent)"
     fenced = "1. a\n   ```\n   b\n\n    c\n   ```\n\n````\n```\n````\n```open\n# d"

@@ -24,7 +24,10 @@ const SPAN = new RegExp([
 // An image becomes a link too: fetching it would tell its host what the model put in the address.
 function link(target, children, source) {
   if (!/^(https?:\/\/|mailto:)/i.test(target)) return source;
-  return h("a", { href: target, title: target, target: "_blank", rel: "noopener noreferrer" }, children);
+  const node = h("a", { href: target, title: target, target: "_blank", rel: "noopener noreferrer" }, children);
+  // An address in the label would take the click.
+  for (const inner of node.querySelectorAll("a")) inner.replaceWith(...inner.childNodes);
+  return node;
 }
 
 // `match` is of the masked text, so its parts are read from `whole`.

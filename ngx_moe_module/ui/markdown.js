@@ -76,7 +76,8 @@ function list(lines, at, depth) {
   const first = ITEM.exec(lines[at]);
   if (!first) return null;
   const node = first[1] ? h("ol", { start: Number(first[1]) }) : h("ul");
-  for (let item = first; item && !item[1] === !first[1]; item = ITEM.exec(lines[at] ?? "")) {
+  const itemOf = (line = "") => !RULE.test(line) && ITEM.exec(line);
+  for (let item = first; item && !item[1] === !first[1]; item = itemOf(lines[at])) {
     const [body, end] = itemBody(lines, at, item[0]);
     node.append(h("li", {}, blocks(body, depth + 1)));
     at = end;
