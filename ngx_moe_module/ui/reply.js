@@ -2,7 +2,7 @@
 
 import { streamChat } from "./api.js";
 import { running, save } from "./chats.js";
-import { poll, watch } from "./monitor.js";
+import { watch } from "./monitor.js";
 
 const SAVE_EVERY_MS = 3000;
 
@@ -53,7 +53,6 @@ export async function answer(chat, model, progress, replaces) {
   } catch (error) {
     if (controller.signal.aborted) reply.finish = "stopped";
     else reply.error = error.message;
-    if (error.status === 401) poll();
   }
   clearInterval(saver);
   if (isWorse()) chat.messages.splice(-1, 1, replaces);

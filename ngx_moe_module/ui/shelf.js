@@ -48,9 +48,9 @@ async function exportFile() {
 async function importFile({ target }) {
   const [file] = target.files;
   if (!file) return;
-  $("shelf-note").textContent = await file.text().then(chats.importAll).then(
-    (added) => `Chats imported: ${added}.`,
-    (error) => `${file.name} was not imported: ${error.message}.`);
+  await file.text().then(chats.importAll).then(
+    (added) => note(`Chats imported: ${added}.`),
+    (error) => note(`${file.name} was not imported: ${error.message}.`));
   target.value = "";
 }
 
