@@ -63,7 +63,7 @@ TEST(only_files_of_our_own_names_are_deleted_and_no_link_is_followed)
                             STEM ".0000abcd.tmp.bak"};
     reopen();
     write_pages(ROOT, 1, 1);
-    for (int i = 0; i < COUNT(others); i++)
+    for (int i = 0; i < MOE_COUNT(others); i++)
         put_file(in_folder(others[i]), "mine", 4);
     put_file(in_folder(STEM ".0000abcd.tmp"), "MOE", 3);
     assert_int_equal(rename(entry_path(1, 1), in_folder("copy")), 0);
@@ -75,7 +75,7 @@ TEST(only_files_of_our_own_names_are_deleted_and_no_link_is_followed)
     assert_contains(here.log, "it is a link");
     assert_contains(here.log, "not a plain file");
     assert_logged(3, "half-written");
-    assert_int_equal(folder_contents().files, COUNT(others) + 1);
+    assert_int_equal(folder_contents().files, MOE_COUNT(others) + 1);
     assert_true(exists(in_folder("copy")) && exists(entry_path(3, 1)));
 }
 
@@ -133,7 +133,7 @@ TEST(failing_writes_are_logged_once_and_leave_nothing)
     const int errors[] = {ENOSPC, EDQUOT, EROFS, EIO};
     reopen();
     write_pages(ROOT, 1, 1);
-    for (int i = 0; i < 2 * COUNT(errors); i++) {
+    for (int i = 0; i < 2 * MOE_COUNT(errors); i++) {
         atomic_int *error = i % 2 ? &disk.sync_error : &disk.write_error;
         *error = errors[i / 2];
         write_pages(1, 2, 1);

@@ -170,9 +170,9 @@ TEST(every_bit_that_flips_is_noticed)
 TEST(a_file_of_the_wrong_length_is_dropped)
 {
     const size_t whole = build(three_pages).size, lengths[] = {0, 11, 87, 151, 152, whole - 1};
-    for (int i = 0; i <= COUNT(lengths); i++) {
+    for (int i = 0; i <= MOE_COUNT(lengths); i++) {
         place(three_pages);
-        const bool longer = i == COUNT(lengths);
+        const bool longer = i == MOE_COUNT(lengths);
         assert_int_equal(truncate(path_of(three_pages), longer ? whole + 1 : lengths[i]), 0);
         reopen();
         assert_logged(1, longer ? "too long" : "cut short");

@@ -1,5 +1,4 @@
-/* What an archive keeps, in what order it lets go, and how its thread takes turns with the owner.
- */
+/* What an archive keeps, in what order it lets go, and how its thread and owner take turns. */
 #include "tests/archive/folder.h"
 #include "tests/support/kernel_data.h"
 
@@ -43,9 +42,9 @@ TEST(the_order_outlives_the_archive_and_holds_when_the_size_is_lowered)
     write_pages(ROOT, 30, 1);
     touch(3);
     const uint32_t newest_first[] = {1, 2, 3, 30, 20, 10};
-    for (int kept = COUNT(newest_first); kept >= 0; kept--) {
+    for (int kept = MOE_COUNT(newest_first); kept >= 0; kept--) {
         reopen_with_blocks(kept);
-        for (int i = 0; i < COUNT(newest_first); i++)
+        for (int i = 0; i < MOE_COUNT(newest_first); i++)
             assert_int_equal(has(newest_first[i]), i < kept);
         assert_int_equal(folder_contents().files, kept);
     }
@@ -288,12 +287,12 @@ TEST(touches_during_writes_never_cost_an_entry_its_parent)
     data_seed(2);
     reopen_with_blocks(12);
     uint32_t parents[401] = {0};
-    for (uint32_t page = 1; page < COUNT(parents); page++) {
-        const uint32_t wanted = data_int(page > 8 ? (int)page - 8 : 0, (int)page - 1);
+    for (uint32_t page = 1; page < MOE_COUNT(parents); page++) {
+        const uint32_t wanted = data_int(moe_most((int)page - 8, 0), (int)page - 1);
         parents[page] = has(wanted) ? wanted : ROOT;
         start_write(here.archive, parents[page], page, 1, -1);
         for (int i = 0; i < 200 && !moe_archive_parcel(here.archive); i++)
-            touch(data_int(page > 20 ? (int)page - 20 : 0, (int)page));
+            touch(data_int(moe_most((int)page - 20, 0), (int)page));
         moe_archive_wait(here.archive);
         for (uint32_t child = 1; child <= page; child++)
             assert_true(!has(child) || parents[child] == ROOT || has(parents[child]));

@@ -30,7 +30,7 @@ static int copy_a_start(int32_t *to, int most)
     const reply *given = &earlier->replies[0][between(0, task->choices - 1)];
     const int all = task->prompt_count + given->count,
               wanted = between(0, 1) ? all : between(0, all);
-    const int count = wanted < most ? wanted : most;
+    const int count = moe_least(wanted, most);
     for (int i = 0; i < count; i++)
         to[i] = i < task->prompt_count ? task->prompt[i] : given->tokens[i - task->prompt_count];
     return count;
@@ -38,7 +38,7 @@ static int copy_a_start(int32_t *to, int most)
 
 static void share_a_start(moe_task *task)
 {
-    const int index = prompts_made++ % COUNT(prompts), most = world.forward.quotas.context - 1;
+    const int index = prompts_made++ % MOE_COUNT(prompts), most = world.forward.quotas.context - 1;
     int32_t *tokens = prompts[index].tokens;
     int count = copy_a_start(tokens, most);
     for (int more = between(count == 0, between(0, 2) ? 100 : 1); more > 0 && count < most; more--)
@@ -46,7 +46,7 @@ static void share_a_start(moe_task *task)
     task->prompt = tokens;
     task->prompt_count = count;
     task->marks = prompts[index].marks;
-    for (int at = between(0, 100); at < count && task->mark_count < COUNT(prompts->marks);
+    for (int at = between(0, 100); at < count && task->mark_count < MOE_COUNT(prompts->marks);
          at += between(0, 150)) {
         const moe_mark mark = {at, task->mark_count, between(0, MOE_RANKS - 1)};
         prompts[index].marks[task->mark_count++] = mark;

@@ -322,7 +322,7 @@ TEST(prompts_outlive_a_reload_that_changes_the_size)
         chat *talk = opened(0, 1, 300, 1000);
         turn(talk, 100);
         const int sizes[] = {200, 900, 100};
-        for (int i = 0; i < COUNT(sizes); i++) {
+        for (int i = 0; i < MOE_COUNT(sizes); i++) {
             reload(CELLS(sizes[i]));
             say(talk, 20 + i, 50);
             assert_computed(turn(talk, 50), 50, MOE_CACHE_HIT);

@@ -1,7 +1,4 @@
 /* Tokens to calls: the same events wherever tokens split the bytes, whatever the model writes. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "tests/support/call_examples.h"
 #include "tests/support/tiny_service.h"
 
@@ -49,7 +46,7 @@ static void make_rules(moe_reply_rules *rules, const tiny_service *tiny, const e
     if (e->flags & ONLY_PING)
         assert_false(moe_toolset_allow(&rules->tools, (moe_str){0}, (moe_str){"ping", 4}, &err));
     if (e->stop)
-        assert_false(moe_stops_add(&rules->stops, (moe_str){e->stop, strlen(e->stop)}, &err));
+        assert_false(moe_stops_add(&rules->stops, moe_str_of(e->stop), &err));
     const moe_call_form form = e->flags & JSON ? MOE_CALLS_JSON : MOE_CALLS_XML;
     assert_false(moe_toolset_prepare(&rules->tools, form, &err));
 }
@@ -115,16 +112,15 @@ static void check_every_split(const example *e)
 #define CHECK(...)                                       \
     do {                                                 \
         static const example examples[] = {__VA_ARGS__}; \
-        for (size_t i = 0; i < COUNT_OF(examples); i++)  \
+        for (int i = 0; i < MOE_COUNT(examples); i++)    \
             check_every_split(&examples[i]);             \
     } while (0)
 
 /* Most examples have no flags, and hardly any a stop string. */
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
-static void calls_and_text_alternate(void **state)
+TEST(calls_and_text_alternate)
 {
-    (void)state;
     CHECK({LS, LISTED}, {JSON_LS, LISTED, JSON}, {"\n\n" LS "\n", LISTED},
           {"Looking.\n\n" LS, "S[Looking.]" LISTED}, {"Looking." LS, "S[Looking.]" LISTED},
           {"Hm.\n</think>\n\n" LS, "T[Hm.]" LISTED, THINKING},
@@ -138,9 +134,8 @@ static void calls_and_text_alternate(void **state)
           {PROSE(LS), NONE});
 }
 
-static void strings_are_kept_byte_for_byte(void **state)
+TEST(strings_are_kept_byte_for_byte)
 {
-    (void)state;
     CHECK({SET("string", "", "\"\"")}, {SET("string", "\n\n", "\"\\n\\n\"")},
           {SET("string", "  if a:\r\n\tb = \"\\n\"\n", "\"  if a:\\r\\n\\tb = \\\"\\\\n\\\"\\n\"")},
           {SET("string", "語😀\x01 &amp;", "\"語😀\\u0001 &amp;\"")},
@@ -155,9 +150,8 @@ static void strings_are_kept_byte_for_byte(void **state)
            "ls({\"path\": \"</tool_call>}\\u00e9\\\"\"})", JSON});
 }
 
-static void the_schema_gives_the_type(void **state)
+TEST(the_schema_gives_the_type)
 {
-    (void)state;
     CHECK({SET("string", "123", "\"123\"")}, {SET("string", "True", "\"True\"")},
           {SET("string", "\"a\"", "\"\\\"a\\\"\"")}, {SET("string", "[1]", "\"[1]\"")},
           {SET("number", "100", "100")}, {SET("number", " -1.50E+3 ", "-1.50E+3")},
@@ -172,9 +166,8 @@ static void the_schema_gives_the_type(void **state)
           {SET("any", "{\"a\": True}", "{\"a\": true}")}, {SET("any", " 007", "\" 007\"")});
 }
 
-static void values_that_no_mask_would_allow(void **state)
+TEST(values_that_no_mask_would_allow)
 {
-    (void)state;
     CHECK({SET("array", "['it\\'s \"\\x41\"', None,]", "[\"it's \\\"\\u0041\\\"\", null]")},
           {SET("array", "[\"\\d\\users\n\"]", "[\"\\\\d\\\\users\\n\"]")},
           {SET("array", "[1, 2", "\"[1, 2\""), UNMASKED},
@@ -186,9 +179,8 @@ static void values_that_no_mask_would_allow(void **state)
           {SET("number", "1}, \"x\": {", "\"1}, \\\"x\\\": {\""), UNMASKED});
 }
 
-static void sloppy_xml_is_still_a_call(void **state)
+TEST(sloppy_xml_is_still_a_call)
 {
-    (void)state;
     CHECK({"I'll look.\n\n<function=ls>\n" IS("path", ".") CLOSE, "S[I'll look.]" LISTED, AT_LIMIT},
           {"I'll look. <function=ls>\n" IS("path", ".") CLOSE, "S[I'll look.]" LISTED},
           {"<function=new>\n</function>", "new({})", DEFERRED},
@@ -205,9 +197,8 @@ static void sloppy_xml_is_still_a_call(void **state)
 
 #define JSON_LS_WITH(rest) JSON_CALL("{\"name\": \"ls\"" rest)
 
-static void sloppy_json_is_still_a_call(void **state)
+TEST(sloppy_json_is_still_a_call)
 {
-    (void)state;
     CHECK({JSON_CALL("{\"arguments\":{\"path\":\".\"},\"name\":\"\\u006cs\"}"), LISTED, JSON},
           {JSON_CALL("{'name': 'ls', 'parameters': {'path': '.'},}"), LISTED, JSON},
           {JSON_LS_WITH(", \"id\": 1, \"arguments\": {\"path\": \".\"}, \"n\": 2}"), LISTED, JSON},
@@ -223,9 +214,8 @@ static void sloppy_json_is_still_a_call(void **state)
            "ls({\"arguments\": \"{\\\"path\\\": \\\"a\\\"b\\\"}}\"})", JSON | UNMASKED});
 }
 
-static void custom_tools_get_raw_text(void **state)
+TEST(custom_tools_get_raw_text)
 {
-    (void)state;
     CHECK({CALL("patch", IS("input", "*** \"a\"\n+\\1\n")), "patch(*** \"a\"\n+\\1\n)"},
           {CALL("patch", "*** a\n"), "patch(*** a)"}, {CALL("patch", IS("input", "")), "patch()"},
           {CALL("patch", IS("input", "1")), "patch(1)", THINKING},
@@ -234,9 +224,8 @@ static void custom_tools_get_raw_text(void **state)
           {OPEN("patch") "<parameter=input>\nab", "patch(ab!", AT_LIMIT});
 }
 
-static void mentions_stay_prose(void **state)
+TEST(mentions_stay_prose)
 {
-    (void)state;
     CHECK({PROSE("Write <tool_call> and then <function=ls> or </tool_call>. ")},
           {PROSE("<tool_call> is the tag: <tool_call>")}, {PROSE("<tool_call>\nis the tag")},
           {PROSE("<function=ls> lists.\n<function=NAME>\n</function>")},
@@ -251,9 +240,8 @@ static void mentions_stay_prose(void **state)
 
 #define ONLY_THOUGHT(text) text, "T[" text "]"
 
-static void a_call_in_thought_counts_if_valid_and_last(void **state)
+TEST(a_call_in_thought_counts_if_valid_and_last)
 {
-    (void)state;
     CHECK({"I look.\n\n" LS, "T[I look.]" LISTED, THINKING},
           {"I look.\n" JSON_LS "\n", "T[I look.]" LISTED, THINKING | JSON},
           {"<think>" LS "\n" LS "\n</think>\n\n", LISTED LISTED},
@@ -271,9 +259,8 @@ static void a_call_in_thought_counts_if_valid_and_last(void **state)
           {ONLY_THOUGHT(LS "\n" OPEN("ls")), THINKING});
 }
 
-static void a_cut_off_call_is_never_closed(void **state)
+TEST(a_cut_off_call_is_never_closed)
 {
-    (void)state;
     CHECK({OPEN("ls") "<parameter=path>\n/us", "ls({\"path\": \"/us!", AT_LIMIT},
           {OPEN("ls") IS("path", "/"), "ls({\"path\": \"/!"}, {OPEN("ping"), "ping({!", AT_LIMIT},
           {OPEN("ls") "<parameter=path>\n/\n" CLOSE, "ls({\"path\": \"/!", AT_LIMIT},
@@ -295,7 +282,7 @@ static void no_start_of_a_call_is_complete(void **state)
         {"<tool_call>\n{\"name\": \"set\", \"arguments\": {\"object\": {}, \"number\": 1}}", "",
          JSON},
     };
-    for (size_t i = 0; i < 4 * COUNT_OF(wholes); i++) {
+    for (size_t i = 0; i < 4 * MOE_COUNT(wholes); i++) {
         const example *e = &wholes[i / 4];
         moe_reply_rules rules;
         make_rules(&rules, *state, e);
@@ -346,7 +333,7 @@ static void events_keep_up_with_the_model(void **state)
         {{"A\n" LS "\n", "T[A", THINKING}, MOE_PLACE_THOUGHT, .holds = true},
         {{"A\n" LS "\n</think>\n", "T[A", THINKING}, MOE_PLACE_TEXT, .holds = true},
     };
-    for (size_t i = 0; i < COUNT_OF(moments); i++) {
+    for (int i = 0; i < MOE_COUNT(moments); i++) {
         moe_reply_rules rules;
         make_rules(&rules, *state, &moments[i].so_far);
         rules.tools.syntax_guided = rules.tools.values_guided = true;
@@ -386,7 +373,7 @@ static void long_runs_take_linear_time(void **state)
     };
     moe_reply_rules rules;
     make_rules(&rules, *state, &(example){0});
-    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+    for (int i = 0; i < MOE_COUNT(runs); i++) {
         moe_reply reply;
         event_log log = {0};
         moe_reply_init(&reply, &rules, &log);

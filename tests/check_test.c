@@ -2,16 +2,10 @@
  * The cases of `moectl check`, with the CPU's best tier standing in for a GPU. It must pass them,
  * and fail once one of its operations has a small fault of a kind that kernels do have.
  */
-#include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
-#include <cmocka.h>
-
+#include "engine/base/str.h"
 #include "engine/check/trial.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/support/checks.h"
 
 static const moe_backend *sound;
 static moe_backend planted;
@@ -47,7 +41,7 @@ typedef struct tally {
 static bool wanted(void *context, const char *name)
 {
     const tally *so_far = context;
-    return !strncmp(name, so_far->prefix, strlen(so_far->prefix)) && !so_far->failed;
+    return moe_starts_with(name, so_far->prefix) && !so_far->failed;
 }
 
 static void count(void *context, const moe_outcome *outcome)
@@ -73,9 +67,8 @@ static tally run_cases(const char *prefix)
     return result;
 }
 
-static void sound_kernels_pass(void **state)
+TEST(sound_kernels_pass)
 {
-    (void)state;
     wrong = NULL;
     const tally result = run_cases("");
     assert_int_equal(result.failed, 0);
@@ -199,12 +192,9 @@ typedef struct fault {
     moe_backend ops; /* the one that is wrong */
 } fault;
 
-#define FAULT(op, function, cases)     \
-    {                                  \
-#function " in " cases, cases, \
-        {                              \
-            .op = (function)           \
-        }                              \
+#define FAULT(op, function, prefix)                                                    \
+    {                                                                                  \
+        .name = #function " in " prefix, .cases = (prefix), .ops = {.op = (function) } \
     }
 
 static const fault faults[] = {
@@ -232,8 +222,6 @@ static const fault faults[] = {
     FAULT(deltanet, deltanet_from_old_state, "deltanet/"),
 };
 
-#define FAULTS (sizeof(faults) / sizeof(*faults))
-
 static void fault_is_caught(void **state)
 {
     const fault *each = *state;
@@ -241,16 +229,15 @@ static void fault_is_caught(void **state)
     assert_int_equal(run_cases(each->cases).failed, 1);
 }
 
-static void difference_is_as_defined(void **state)
+TEST(difference_is_as_defined)
 {
     float found[64], expected[64];
     int where;
-    (void)state;
     for (int i = 0; i < 64; i++)
         found[i] = expected[i] = i % 2 ? 4 : -4;
     assert_true(moe_difference(found, expected, 64, &where) == 0);
     found[40] = 0;
-    assert_true(fabs(moe_difference(found, expected, 64, &where) - sqrt(1 / 32.0)) < 1e-12);
+    assert_near(moe_difference(found, expected, 64, &where), sqrt(1 / 32.0), 1e-12);
     assert_int_equal(where, 40);
     found[3] = NAN;
     assert_true(isinf(moe_difference(found, expected, 64, &where)));
@@ -261,9 +248,9 @@ static void difference_is_as_defined(void **state)
 
 int main(void)
 {
-    struct CMUnitTest tests[2 + FAULTS] = {cmocka_unit_test(difference_is_as_defined),
-                                           cmocka_unit_test(sound_kernels_pass)};
-    for (size_t i = 0; i < FAULTS; i++)
+    struct CMUnitTest tests[2 + MOE_COUNT(faults)] = {cmocka_unit_test(difference_is_as_defined),
+                                                      cmocka_unit_test(sound_kernels_pass)};
+    for (int i = 0; i < MOE_COUNT(faults); i++)
         tests[2 + i] = (struct CMUnitTest){faults[i].name, fault_is_caught,
                                            .initial_state = (void *)&faults[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,19 +2,14 @@
  * The CPU's operations on several threads, against the formulas written out in doubles: how work
  * is cut into blocks, groups and splits must not show in the result.
  */
-#include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/meter.h"
 #include "kernels/cpu/pool.h"
+#include "tests/support/checks.h"
 #include "tests/support/kernel_data.h"
-
-#include <cmocka.h>
 
 #define FLOAT_TOLERANCE 2e-5f
 #define INT8_TOLERANCE 3e-2f /* activations are rounded to eight bits, twice in an MLP */
@@ -69,9 +64,8 @@ static void count_task(const void *job, int task, int thread)
     atomic_fetch_sub(&t->busy[thread], 1);
 }
 
-static void pool_runs_each_task_once(void **state)
+TEST(pool_runs_each_task_once)
 {
-    (void)state;
     moe_pool *pool = moe_pool_new(4);
     atomic_int busy[4] = {0}, clashes = 0;
     for (int round = 0; round < 3000; round++) {
@@ -104,9 +98,8 @@ static double dot(const float *a, const float *b, int count)
     return sum;
 }
 
-static void projects_matrices_of_mixed_types(void **state)
+TEST(projects_matrices_of_mixed_types)
 {
-    (void)state;
     moe_device *device = open_cpu(3);
     moe_matrix matrices[] = {data_matrix(MOE_BF16, 33, WIDTH, 1),
                              data_matrix(MOE_Q8_0, 1, WIDTH, 1),
@@ -186,25 +179,22 @@ static void check_experts(const moe_type *types, int tokens, float tolerance)
     close_cpu(device);
 }
 
-static void sums_float_experts(void **state)
+TEST(sums_float_experts)
 {
-    (void)state;
     static const int tokens[] = {1, 3, 5, 16, 17, MOST_TOKENS};
-    for (size_t i = 0; i < sizeof(tokens) / sizeof(*tokens); i++)
+    for (int i = 0; i < MOE_COUNT(tokens); i++)
         check_experts((moe_type[]){MOE_F32, MOE_F16, MOE_BF16}, tokens[i], FLOAT_TOLERANCE);
 }
 
-static void sums_experts_of_mixed_types(void **state)
+TEST(sums_experts_of_mixed_types)
 {
-    (void)state;
     check_experts((moe_type[]){MOE_Q4_K, MOE_Q8_0, MOE_F16}, 1, INT8_TOLERANCE);
     check_experts((moe_type[]){MOE_Q5_K, MOE_Q6_K, MOE_Q8_0}, 9, INT8_TOLERANCE);
     check_experts((moe_type[]){MOE_Q6_K, MOE_Q4_0, MOE_Q5_K}, 23, INT8_TOLERANCE);
 }
 
-static void routes_to_the_best_experts(void **state)
+TEST(routes_to_the_best_experts)
 {
-    (void)state;
     moe_device *device = open_cpu(1);
     const float logits[2][EXPERTS] = {{logf(1), logf(4), logf(2), logf(6), logf(3)},
                                       {NAN, NAN, NAN, NAN, NAN}};
@@ -213,9 +203,8 @@ static void routes_to_the_best_experts(void **state)
         device->ops->route(device, choices, logits[0], EXPERTS, USED, renormalize, 2);
         assert_int_equal(choices[0].expert, 3);
         assert_int_equal(choices[1].expert, 1);
-        /* Not assert_float_equal(), which takes NaN for any number. */
-        assert_true(fabsf(choices[0].weight - 6.f / (renormalize ? 10 : 16)) < 1e-6f);
-        assert_true(fabsf(choices[1].weight - 4.f / (renormalize ? 10 : 16)) < 1e-6f);
+        assert_near(choices[0].weight, 6.f / (renormalize ? 10 : 16), 1e-6);
+        assert_near(choices[1].weight, 4.f / (renormalize ? 10 : 16), 1e-6);
         assert_in_range(choices[2].expert, 0, EXPERTS - 1);
         assert_in_range(choices[3].expert, 0, EXPERTS - 1);
     }
@@ -258,9 +247,8 @@ static uint8_t *random_pages(moe_type type)
 }
 
 /* Long pasts are split among threads, and enough runs overflow the room for partial results. */
-static void attends_over_split_pages(void **state)
+TEST(attends_over_split_pages)
 {
-    (void)state;
     enum {
         RUNS = 8,
         SHARED = 60,
@@ -312,9 +300,8 @@ static void attends_over_split_pages(void **state)
 }
 
 /* A state saved inside a run continues exactly as the run itself did, even after one token. */
-static void deltanet_saves_states_inside_a_run(void **state)
+TEST(deltanet_saves_states_inside_a_run)
 {
-    (void)state;
     enum {
         KEY_HEADS = 2,
         VALUE_HEADS = 6,

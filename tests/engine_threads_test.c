@@ -54,16 +54,16 @@ TEST(slow_senders_hold_up_nobody)
     start("context 512; threads 1");
     const int silent = connect_to_engine();
     int slow[2 * MOE_INTAKE_THREADS];
-    for (int i = 0; i < COUNT(slow); i++) {
+    for (int i = 0; i < MOE_COUNT(slow); i++) {
         slow[i] = announce(MOE_ROUTE_COMPLETIONS, strlen(BRIEF));
         send_all(slow[i], BRIEF, 5);
     }
     expect_greeting();
-    for (int i = 0; i < COUNT(slow); i++) {
+    for (int i = 0; i < MOE_COUNT(slow); i++) {
         send_all(slow[i], &BRIEF[5], strlen(BRIEF) - 5);
         shutdown(slow[i], SHUT_WR);
     }
-    for (int i = 0; i < COUNT(slow); i++)
+    for (int i = 0; i < MOE_COUNT(slow); i++)
         expect_text(slow[i], GREETING);
     close(silent);
     WAIT_UNTIL(moe_engine_jobs(host.engine) == 0);
@@ -97,7 +97,7 @@ TEST(hanging_up_frees_the_only_slot)
     moe_buf_puts(&long_prompt, "]}");
 
     const char *const bodies[] = {long_prompt.data, ENDLESS};
-    for (int i = 0; i < COUNT(bodies); i++) {
+    for (int i = 0; i < MOE_COUNT(bodies); i++) {
         const int running = submit(MOE_ROUTE_COMPLETIONS, bodies[i]);
         WAIT_UNTIL(host.status.running == 1);
         const int queued = submit(MOE_ROUTE_COMPLETIONS, ENDLESS);
@@ -132,10 +132,10 @@ TEST(many_choices_take_turns_in_a_small_context)
 {
     start("context 64; parallel 3; threads 2");
     int sockets[6];
-    for (int i = 0; i < COUNT(sockets); i++)
+    for (int i = 0; i < MOE_COUNT(sockets); i++)
         sockets[i] = submit(MOE_ROUTE_COMPLETIONS, "{\"prompt\":[5,6,7],\"n\":4}");
     close(sockets[0]);
-    for (int i = 1; i < COUNT(sockets); i++) {
+    for (int i = 1; i < MOE_COUNT(sockets); i++) {
         expect_text(sockets[i], GREETING);
         assert_int_equal(answer.usage.completion_tokens, 16);
     }
@@ -158,14 +158,14 @@ TEST(the_queue_is_bounded_and_stopping_answers_all_of_it)
     close(large);
     WAIT_UNTIL(moe_engine_jobs(host.engine) == 0);
 
-    for (int i = 0; i < COUNT(sockets); i++) {
+    for (int i = 0; i < MOE_COUNT(sockets); i++) {
         sockets[i] = i ? announce(MOE_ROUTE_CHAT, 9) : submit(MOE_ROUTE_COMPLETIONS, ENDLESS);
         WAIT_UNTIL(host.status.running == 1);
     }
     WAIT_UNTIL(host.status.waiting == MOE_DEFAULT_QUEUE);
     expect_error(submit(MOE_ROUTE_COMPLETIONS, BRIEF), MOE_E_BUSY, "queue is full");
     stop();
-    for (int i = 1; i < COUNT(sockets); i++)
+    for (int i = 1; i < MOE_COUNT(sockets); i++)
         expect_error(sockets[i], MOE_E_UNAVAILABLE, "stopping");
     close(sockets[0]);
 }
@@ -219,7 +219,7 @@ TEST(a_truncated_file_fails_the_load_and_every_job)
 TEST(a_template_file_replaces_the_models_own)
 {
     static const char *const texts[] = {"\xEF\xBB\xBF[{{ messages[0].content }}]", "{% if %}", ""};
-    for (int i = 0; i < COUNT(texts); i++) {
+    for (int i = 0; i < MOE_COUNT(texts); i++) {
         const char *path = write_temporary(texts[i], strlen(texts[i]));
         char directives[96];
         snprintf(directives, sizeof(directives), "context 512; template %s", path);

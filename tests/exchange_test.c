@@ -1,8 +1,4 @@
 /* Sampled tokens to the bytes of a reply, streamed and whole. */
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "tests/support/tiny_service.h"
 
 #define CHAT MOE_ROUTE_CHAT
@@ -44,7 +40,7 @@ static json_t *reply_of(moe_exchange *exchange)
         moe_exchange_streams(exchange) ? json_array() : tiny_parse(out->data, out->size);
     for (const char *at = out->data; json_is_array(reply) && strcmp(at, "data: [DONE]\n\n") != 0;) {
         const char *end = strchr(at, '\n');
-        assert_true(end && end[1] == '\n' && !strncmp(at, "data: ", 6));
+        assert_true(end && end[1] == '\n' && moe_starts_with(at, "data: "));
         json_array_append_new(reply, tiny_parse(at + 6, (size_t)(end - at - 6)));
         at = end + 2;
     }
@@ -138,7 +134,7 @@ static void chat_logprobs_travel_with_their_text(void **state)
         {"{" HI ",'logprobs':true,'top_logprobs':1}", "[" E_ACUTE "]"},
         {"{" HI ",'logprobs':true,'top_logprobs':1,'stream':true}", "[" E_ACUTE ",null]"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         moe_exchange *exchange = tiny_open(*state, CHAT, cases[i][0]);
         say(exchange, 0, 0, "é$");
         json_t *reply = reply_of(exchange);
@@ -194,9 +190,8 @@ static void a_completion_may_ask_for_no_tokens(void **state)
     json_decref(chunks);
 }
 
-static void a_whole_reply_has_a_size_limit(void **state)
+TEST(a_whole_reply_has_a_size_limit)
 {
-    (void)state;
     static char piece[1024];
     memset(piece, 'a', sizeof(piece));
     tiny_service *tiny = tiny_new(&(moe_str){piece, sizeof(piece)}, 1);
@@ -234,7 +229,7 @@ static void text_routes_answer_at_once(void **state)
         {MOE_ROUTE_APPLY_TEMPLATE, "{" HI "}",
          "{'prompt':'<|im_start|>user\\nhi<|im_end|><|im_start|>assistant\\n'}"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         moe_exchange *exchange = tiny_open(tiny, cases[i].route, cases[i].body);
         int count;
         moe_exchange_tasks(exchange, &count);
@@ -302,7 +297,7 @@ static void mutate(moe_buf *body, uint32_t *seed)
         from = to = (size_t)(next + 1 - body->data);
         for (int depth = 0; to < body->size && (depth || !strchr(",]}", body->data[to])); to++)
             depth += !!strchr("[{", body->data[to]) - !!strchr("]}", body->data[to]);
-        with = values[next_random(seed, COUNT_OF(values))];
+        with = values[next_random(seed, MOE_COUNT(values))];
     }
     moe_buf changed = {0};
     moe_buf_printf(&changed, "%.*s%s%s", (int)from, body->data, with, body->data + to);
@@ -356,7 +351,7 @@ static void mutated_bodies_get_a_reply_or_a_400(void **state)
     uint32_t seed = 1;
     int accepted = 0;
     for (int round = 0; round < 8000; round++) {
-        const size_t which = (size_t)round % COUNT_OF(originals);
+        const size_t which = (size_t)round % MOE_COUNT(originals);
         moe_buf body = {0};
         moe_buf_puts(&body, originals[which].body);
         for (uint32_t changes = 1 + next_random(&seed, 2); changes; changes--)

@@ -89,7 +89,7 @@ static void finish_all(void)
 TEST(a_short_chat_streams_beside_fifty_long_prompts)
 {
     static const int prompts[] = {250, 500, 1000, 1800};
-    for (int i = 0; i < 2 * COUNT(prompts); i++) {
+    for (int i = 0; i < 2 * MOE_COUNT(prompts); i++) {
         start(2048, 4, 256, i % 2 ? 2048 : 512, i % 2 ? 4 : 1);
         act_as(HEAVY, 1);
         add_many(50, prompts[i / 2], 12);
@@ -150,7 +150,7 @@ TEST(seats_go_by_weight)
         int parallel;
         double weight;
     } cases[] = {{4, 1}, {4, 3}, {3, 1}, {1, 1}, {1, 4}, {2, 2}, {8, 0.5}, {4, 9}};
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         start(4096, cases[i].parallel, 64, 4096, 8);
         act_as(HEAVY, cases[i].weight);
         add_many(60, 2, 100);
@@ -244,7 +244,7 @@ TEST(an_allowance_stops_prompt_and_reply_at_the_token)
     client *paced = add(100, 50, 1);
     static const int allowances[] = {0, 70, 20, 120};
     static const int charges[] = {0, 70, 70, 120};
-    for (int i = 0; i < COUNT(allowances); i++) {
+    for (int i = 0; i < MOE_COUNT(allowances); i++) {
         set_pace(paced, allowances[i], 0);
         run_until_idle();
         assert_int_equal(paced->request.computed + paced->tokens, charges[i]);

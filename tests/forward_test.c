@@ -1,14 +1,7 @@
 /* What the forward pass refuses of its caller, and that a refusal leaves it usable. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
-
-#include <cmocka.h>
-
 #include "engine/check/stand_in.h"
 #include "engine/model/forward.h"
+#include "tests/support/checks.h"
 
 #define VOCAB 64
 
@@ -54,15 +47,14 @@ static void assert_refused(const moe_chunk *chunks, int count, const char *cause
     moe_error err;
     memcpy(before, moe_forward_step(forward, &good, 1, &err), sizeof(before));
     assert_null(moe_forward_step(forward, chunks, count, &err));
-    assert_non_null(strstr(err.message, cause));
+    assert_contains(err.message, cause);
     assert_false(moe_forward_is_lost(forward));
     assert_memory_equal(moe_forward_step(forward, &good, 1, &err), before, sizeof(before));
 }
 
-static void a_step_beyond_the_capacity_is_refused(void **state)
+TEST(a_step_beyond_the_capacity_is_refused)
 {
     moe_chunk bad[] = {good, good, good, good, good};
-    (void)state;
     bad[0].count = 5;
     bad[1].past = 2 * MOE_PAGE_TOKENS - 1;
     bad[2].slot = 2;
@@ -73,18 +65,16 @@ static void a_step_beyond_the_capacity_is_refused(void **state)
     assert_refused(bad, 3, "has 3 sequences, not 1 to 2");
 }
 
-static void sequences_may_not_share_a_slot(void **state)
+TEST(sequences_may_not_share_a_slot)
 {
     moe_chunk both[] = {good, good};
-    (void)state;
     both[1].outputs = 1;
     assert_refused(both, 2, "share slot 0");
 }
 
-static void only_the_steps_own_rows_can_be_fetched(void **state)
+TEST(only_the_steps_own_rows_can_be_fetched)
 {
     moe_error err;
-    (void)state;
     const float *rows = moe_forward_step(forward, &good, 1, &err);
     assert_ptr_equal(moe_forward_logits(forward, 1, 1, &err), rows + VOCAB);
     assert_null(moe_forward_logits(forward, -1, 1, &err));

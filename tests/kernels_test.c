@@ -3,19 +3,12 @@
  * each variant's rate on one core instead, at the 35B's shapes and with the data in cache.
  * `--time NAME KEYS` keeps to kernels with NAME in theirs, and gives attention that many keys.
  */
-#include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "kernels/cpu/dsp.h"
 #include "kernels/kv.h"
+#include "tests/support/checks.h"
 #include "tests/support/kernel_data.h"
-
-#include <cmocka.h>
 
 #define TRIALS 40
 #define TOLERANCE 2e-5f /* sums of floats in another order */
@@ -317,8 +310,6 @@ static const kernel kernels[] = {
     MOE_EACH_KV_TYPE(ATTEND_KERNELS) MOE_EACH_FLOAT_TYPE(PRODUCT_KERNELS)
         MOE_EACH_QUANTIZED_TYPE(PRODUCT_KERNELS) MOE_EACH_CODED_TYPE(CODED_KERNELS)};
 
-#define KERNEL_COUNT (sizeof(kernels) / sizeof(kernels[0]))
-
 static void skip_without_variants(void)
 {
     if (moe_cpu_best_tier() == MOE_CPU_PLAIN) {
@@ -354,9 +345,8 @@ static void agrees_with_plain(void **state)
 }
 
 /* A broken model must reach the sampler as NaN, not as a plausible row of zeros. */
-static void nan_survives_quantizing(void **state)
+TEST(nan_survives_quantizing)
 {
-    (void)state;
     MOE_EACH_TIER (tier) {
         for (moe_input_form form = 0; form < MOE_INPUT_FLOAT; form++) {
             moe_input_chunk chunk;
@@ -395,7 +385,7 @@ static void print_rates(const char *name)
     printf("%-18s", "G/s, one core");
     MOE_EACH_TIER (tier)
         printf("%9s", moe_cpu_tier_name(tier));
-    for (const kernel *k = kernels; k < kernels + KERNEL_COUNT; k++) {
+    for (const kernel *k = kernels; k < kernels + MOE_COUNT(kernels); k++) {
         if (!strstr(k->name, name))
             continue;
         trial t = {.variant = k->variant};
@@ -419,8 +409,8 @@ int main(int argc, char **argv)
         return 0;
     }
 
-    struct CMUnitTest tests[KERNEL_COUNT + 1] = {cmocka_unit_test(nan_survives_quantizing)};
-    for (size_t i = 0; i < KERNEL_COUNT; i++)
+    struct CMUnitTest tests[MOE_COUNT(kernels) + 1] = {cmocka_unit_test(nan_survives_quantizing)};
+    for (int i = 0; i < MOE_COUNT(kernels); i++)
         tests[i + 1] = (struct CMUnitTest){kernels[i].name, agrees_with_plain, NULL, NULL,
                                            (void *)&kernels[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);

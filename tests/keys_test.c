@@ -1,4 +1,5 @@
-#include "tests/run/checks.h"
+#include "engine/moe.h"
+#include "tests/support/checks.h"
 
 /* The SHA-256 of "abc" and of nothing, from FIPS 180's examples. */
 #define ABC "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
@@ -72,7 +73,7 @@ TEST(secrets_are_whole_words)
     assert_string_equal(owner(keys, "v"), "d");
     assert_false(moe_keyring_at(keys, 2)->admin);
     const char *const wrong[] = {"", "x", "q", "w", "a", "ab", "abcd", ABC};
-    for (int i = 0; i < COUNT(wrong); i++)
+    for (int i = 0; i < MOE_COUNT(wrong); i++)
         assert_string_equal(owner(keys, wrong[i]), "nobody");
     assert_null(moe_keyring_find(keys, "abc", 4));
     moe_keyring_free(keys);
@@ -135,7 +136,7 @@ TEST(mistakes_have_a_line_and_quote_nothing)
         {BYTES("\xFF\xFEz\0 \0x\0\0\xD8"), 1, "save the file as UTF-8"},
         {BYTES("\xFF\xFEz\0 \0x\0\0\xDC"), 1, "save the file as UTF-8"},
     };
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         size_t line;
         moe_error err;
         if (parse(cases[i].text, cases[i].size, &line, &err))
@@ -154,7 +155,7 @@ TEST(limits_are_read_or_refused)
     } delays[] = {{"delay=0", 0},       {"delay=off", 0},       {"delay=45", 45000},
                   {"delay=250ms", 250}, {"delay=1d", 86400000}, {"delay=1h2m3s4ms", 3723004},
                   {"delay=1m30", 90000}};
-    for (int i = 0; i < COUNT(delays); i++) {
+    for (int i = 0; i < MOE_COUNT(delays); i++) {
         moe_quota quota = {0};
         assert_int_equal(set(&quota, delays[i].word), 0);
         assert_int_equal(quota.delay_ms, delays[i].ms);
@@ -184,7 +185,7 @@ TEST(limits_are_read_or_refused)
                                "delay=1.5s",
                                "delay=5M",
                                "weight=2"};
-    for (int i = 0; i < COUNT(bad); i++) {
+    for (int i = 0; i < MOE_COUNT(bad); i++) {
         moe_quota quota = {0};
         if (!set(&quota, bad[i]) || quota.stated)
             fail_msg("\"%s\" was accepted", bad[i]);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "ngx_moe_module/ngx_http_moe_ledger.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 #define DELAYED NGX_HTTP_MOE_TICKET_DELAYED
 #define QUEUED NGX_HTTP_MOE_TICKET_QUEUED
@@ -216,16 +216,16 @@ TEST(a_line_is_served_in_order_however_long_it_takes_and_is_bounded)
     const terms ann =
         key("ann", (moe_quota){.concurrent = 2, .requests = {1000, DAY}, .tokens = {10, DAY}});
     ticket *all[2 + NGX_HTTP_MOE_LINE];
-    for (int i = 0; i < COUNT(all); i++)
+    for (int i = 0; i < MOE_COUNT(all); i++)
         all[i] = enter(ann);
     ticket *refused = enter(ann);
     assert_int_equal(refused->state, REFUSED);
     assert_int_equal(refused->refusal, NGX_HTTP_MOE_FOR_LINE);
-    assert_int_equal(ngx_http_moe_bucket_level(refused->requests, now), 1000 - COUNT(all));
+    assert_int_equal(ngx_http_moe_bucket_level(refused->requests, now), 1000 - MOE_COUNT(all));
     assert_true(admits(key("bob", ann.of_key)));
 
     charge(all[0], 20);
-    for (int i = 2; i < COUNT(all); i++) {
+    for (int i = 2; i < MOE_COUNT(all); i++) {
         pass(60000, all[i]);
         assert_int_equal(all[i]->state, QUEUED);
         leave(all[i - 2]);
@@ -379,7 +379,7 @@ TEST(a_death_at_any_moment_leaks_nothing)
         if (pid == 0) {
             ticket *held[] = {enter(ann), enter(ann), enter(ann)};
             close(ready[1]);
-            for (int i = 0;; i = (i + 1) % COUNT(held)) {
+            for (int i = 0;; i = (i + 1) % MOE_COUNT(held)) {
                 leave(held[i]);
                 held[i] = enter(ann);
             }

@@ -144,7 +144,7 @@ TEST(a_small_card_never_holds_a_large_one_back)
 {
     static const uint64_t large[] = {8192, 24576, 32768};
     unsigned counts = 0;
-    for (int i = 0; i < COUNT(large); i++) {
+    for (int i = 0; i < MOE_COUNT(large); i++) {
         INSTALL(large[i]);
         plan(64 * GIB, "");
         const int experts = first->expert_room;
@@ -177,16 +177,16 @@ TEST(two_cards_hold_as_many_experts_as_the_best_split_would)
             int fitting[2] = {-LAYERS, -LAYERS};
             for (int experts = 0; experts < LAYERS; experts++) {
                 const int rest = LAYERS - split;
-                tried.placement = (moe_placement){
-                    2,
-                    {split, rest},
-                    {experts < split ? experts : split, experts < rest ? experts : rest},
-                    .cpu_kv = false};
+                tried.placement =
+                    (moe_placement){2,
+                                    {split, rest},
+                                    {moe_least(experts, split), moe_least(experts, rest)},
+                                    .cpu_kv = false};
                 for (int card = 0; card < 2; card++)
                     if (card_bytes(big_weights(), &tried, card) <= cards.list[card].total)
                         fitting[card] = tried.placement.expert_layers[card];
             }
-            best = fitting[0] + fitting[1] > best ? fitting[0] + fitting[1] : best;
+            best = moe_most(best, fitting[0] + fitting[1]);
         }
         assert_in_range(first->expert_room, best - 1, best);
     }
@@ -239,9 +239,7 @@ TEST(engines_divide_cards_and_cores_and_share_the_experts)
     assert_int_equal(plans->quotas.context, 131072);
 
     /* Experts leave the RAM only where both engines have them on a card. */
-    const int common = placed->expert_layers[0] < moe_gpu_expert_layers(second)
-                           ? placed->expert_layers[0]
-                           : moe_gpu_expert_layers(second);
+    const int common = moe_least(placed->expert_layers[0], moe_gpu_expert_layers(second));
     assert_true(moe_gpu_expert_layers(second) <= placed->layers[0]);
     assert_int_equal(plans->weight_bytes,
                      (uint64_t)248320 * 64 * 34 + (uint64_t)(LAYERS - common) * EXPERT_LAYER_BYTES);
@@ -337,8 +335,8 @@ TEST(every_piece_of_advice_fits)
     static const uint64_t machines[][4] = {
         {8, 6144, 1024}, {16, 2048, 12288}, {24, 6144, 4096}, {64, 16384, 16384}};
     int refusals = 0, advice = 0;
-    for (int m = 0; m < COUNT(machines); m++)
-        for (int i = 0; i < COUNT(wishes); i++) {
+    for (int m = 0; m < MOE_COUNT(machines); m++)
+        for (int i = 0; i < MOE_COUNT(wishes); i++) {
             install(machines[m] + 1);
             if (allot_one(machines[m][0] * GIB, wishes[i]) == 0)
                 continue;
@@ -387,7 +385,7 @@ static bool describe_at_random(int index)
         {"devices 0", "devices 1 0", "engines 2"},
     };
     char text[256] = "mlock auto";
-    for (int i = 0; i < COUNT(choices); i++)
+    for (int i = 0; i < MOE_COUNT(choices); i++)
         if (!roll(4))
             snprintf(text + strlen(text), sizeof(text) - strlen(text), ";%s", choices[i][roll(3)]);
     moe_settings *tried = moe_settings_new();

@@ -27,7 +27,7 @@ TEST(each_setting_has_its_sources_and_its_depth)
         {"batch 4", {3, 15, true, true, false}},
     };
     INSTALL(0);
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         const moe_speculation *expected = &cases[i].expected;
         assert_int_equal(allot_with_mtp(64 * GIB, cases[i].directives), 0);
         assert_int_equal(chosen->drafts, expected->drafts);
@@ -67,7 +67,7 @@ static bool compare_with_off(uint64_t memory)
     assert_int_equal(moe_gpu_layers(first), moe_gpu_layers(off.engines));
     assert_int_equal(plans->lock, off.lock);
     const int kept = cards.count ? 131072 : 32768, for_drafts = cards.count ? 6000 : 0;
-    const int context = off.quotas.context < kept ? off.quotas.context : kept;
+    const int context = moe_least(off.quotas.context, kept);
     assert_true(plans->quotas.context >= (context > 32768 ? context - for_drafts : context));
     if (!off.engines->footprint.cpu.experts && off.quotas.context > 131072 + for_drafts)
         assert_int_equal(first->footprint.cpu.experts, 0);

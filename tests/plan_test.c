@@ -165,7 +165,7 @@ TEST(cgroups_of_both_versions_confine_the_machine)
         {"a/cpu.max", "max 100000\n"},
         {"other/memory.max", "4096\n"},
     };
-    moe_machine machine = confined_by(unified, COUNT(unified));
+    moe_machine machine = confined_by(unified, MOE_COUNT(unified));
     assert_int_equal(machine.cores, 2);
     assert_int_equal(machine.memory, GIB);
 
@@ -176,7 +176,7 @@ TEST(cgroups_of_both_versions_confine_the_machine)
         {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
         {"cpu/cpu.cfs_quota_us", "-1\n"},
     };
-    machine = confined_by(container, COUNT(container));
+    machine = confined_by(container, MOE_COUNT(container));
     assert_int_equal(machine.cores, 1);
     assert_int_equal(machine.memory, 64 * GIB);
 }
@@ -246,10 +246,10 @@ TEST(efficiency_cores_are_told_by_their_clocks)
     };
     moe_machine quota = {1024, 0, 0};
     moe_machine_confine(&quota, "/proc/self/cgroup", "/sys/fs/cgroup");
-    for (int i = 0; i < COUNT(processors); i++) {
+    for (int i = 0; i < MOE_COUNT(processors); i++) {
         moe_machine machine = found_on(processors[i].clusters);
         const int cores = processors[i].cores;
-        assert_int_equal(machine.cores, cores < quota.cores ? cores : quota.cores);
+        assert_int_equal(machine.cores, moe_least(cores, quota.cores));
         assert_int_equal(machine.fast_cores, processors[i].fast);
         machine.cores = cores;
         assert_int_equal(moe_decoding_cores(&machine), processors[i].decoding);

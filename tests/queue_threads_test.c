@@ -41,13 +41,13 @@ TEST(a_full_queue_is_divided_by_weight)
     start_loading(model_path(), "context 512; parallel 1; queue 7; threads 1");
     int first[8];
     int second[5];
-    for (int i = 0; i < COUNT(first); i++)
+    for (int i = 0; i < MOE_COUNT(first); i++)
         first[i] = accepted(ask(1, 1, BRIEF));
     expect_error(ask(1, 1, BRIEF), MOE_E_BUSY, "7 requests are waiting");
 
-    for (int i = 0; i < COUNT(second); i++) {
+    for (int i = 0; i < MOE_COUNT(second); i++) {
         second[i] = accepted(ask(2, 2, BRIEF));
-        expect_error(first[COUNT(first) - 1 - i], MOE_E_BUSY, "more than its share");
+        expect_error(first[MOE_COUNT(first) - 1 - i], MOE_E_BUSY, "more than its share");
     }
     expect_error(ask(2, 2, BRIEF), MOE_E_BUSY, "are waiting");
     expect_error(ask(1, 1, BRIEF), MOE_E_BUSY, "are waiting");
@@ -81,7 +81,7 @@ TEST(large_bodies_make_room_for_another_keys)
 {
     start("context 512; threads 1");
     int sockets[4];
-    for (int i = 0; i < COUNT(sockets); i++) {
+    for (int i = 0; i < MOE_COUNT(sockets); i++) {
         sockets[i] = send_job(job_of(1, 1, MOE_QUEUE_BYTES / 4), NULL);
         WAIT_UNTIL(host.status.waiting == i + 1);
     }
@@ -125,23 +125,23 @@ TEST(intake_keeps_a_thread_for_small_bodies_and_takes_keys_in_turn)
     static const int keys[] = {1, 1, 1, 2, 2, 2};
     static const int order[] = {3, 4, 0, 5, 1, 2};
     const int watch = epoll_create1(0);
-    int sockets[COUNT(keys)];
-    for (int i = 0; i < COUNT(keys); i++) {
+    int sockets[MOE_COUNT(keys)];
+    for (int i = 0; i < MOE_COUNT(keys); i++) {
         sockets[i] = send_job(job_of(keys[i], keys[i] == 1 ? 2 : 5, sizeof(body)), body);
         epoll_ctl(watch, EPOLL_CTL_ADD, sockets[i],
                   &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.u32 = i}});
         WAIT_UNTIL(bodies_read() == i + 1);
     }
     expect_text(ask(3, 1, BRIEF), GREETING);
-    assert_int_equal(bodies_read(), COUNT(keys));
+    assert_int_equal(bodies_read(), MOE_COUNT(keys));
 
     occupy_intake_threads(1 - MOE_INTAKE_THREADS);
-    for (int i = 0; i < COUNT(order); i++) {
+    for (int i = 0; i < MOE_COUNT(order); i++) {
         struct epoll_event event;
         assert_int_equal(epoll_wait(watch, &event, 1, GIVE_UP_S * 1000), 1);
         assert_int_equal(event.data.u32, order[i]);
     }
-    for (int i = 0; i < COUNT(sockets); i++)
+    for (int i = 0; i < MOE_COUNT(sockets); i++)
         expect_text(sockets[i], GREETING);
     close(watch);
     stop();

@@ -1,6 +1,4 @@
 /* Tokens to reply events: the same reasoning and text wherever tokens split the bytes. */
-#include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 #include "engine/chat/reply.h"
@@ -34,9 +32,8 @@ static void start(transcript *t, const tiny_service *tiny, const example *e)
     *t = (transcript){
         .rules = {&tiny->vocab, tiny->service.tokenizer, e->thought, .receive = record}};
     moe_error err;
-    for (size_t i = 0; i < COUNT_OF(e->stops) && e->stops[i]; i++) {
-        const moe_str stop = {e->stops[i], strlen(e->stops[i])};
-        assert_int_equal(moe_stops_add(&t->rules.stops, stop, &err), 0);
+    for (int i = 0; i < MOE_COUNT(e->stops) && e->stops[i]; i++) {
+        assert_int_equal(moe_stops_add(&t->rules.stops, moe_str_of(e->stops[i]), &err), 0);
     }
     moe_buf_puts(&t->reasoning, "");
     moe_buf_puts(&t->text, "");
@@ -110,50 +107,45 @@ static void check_every_split(const example *e)
 #define NEVER MOE_THOUGHT_NEVER
 #define MAY_OPEN MOE_THOUGHT_MAY_OPEN
 #define OPEN MOE_THOUGHT_OPEN
-#define NO_STOPS \
-    false,       \
-    {            \
-        NULL     \
-    }
 
-static void reasoning_is_apart_from_text(void **state)
+/* Most examples have no stop strings. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
+TEST(reasoning_is_apart_from_text)
 {
-    (void)state;
     static const example examples[] = {
-        {OPEN, "a\n\nb\n</think>\n\n  c\n", "a\n\nb", "  c\n", NO_STOPS},
-        {OPEN, "\n</think>\n\nc", "", "c", NO_STOPS},
-        {OPEN, "<think>\na</think>c", "a", "c", NO_STOPS},
-        {OPEN, " a<</th\n</think </think>b</think>", " a<</th\n</think ", "b</think>", NO_STOPS},
-        {OPEN, "cut short\n</thi", "cut short\n</thi", "", NO_STOPS},
-        {OPEN, "<thi", "<thi", "", NO_STOPS},
-        {OPEN, "é\n</think>\n\n", "é", "", NO_STOPS},
-        {MAY_OPEN, "\n <think>\n😀\n</think>\n\nc", "😀", "c", NO_STOPS},
-        {MAY_OPEN, "\n <thing> <think>a</think>", "", "\n <thing> <think>a</think>", NO_STOPS},
-        {MAY_OPEN, " <think", "", " <think", NO_STOPS},
-        {MAY_OPEN, "\n\n", "", "\n\n", NO_STOPS},
-        {NEVER, "<think>a</think>\nb", "", "<think>a</think>\nb", NO_STOPS},
+        {OPEN, "a\n\nb\n</think>\n\n  c\n", "a\n\nb", "  c\n"},
+        {OPEN, "\n</think>\n\nc", "", "c"},
+        {OPEN, "<think>\na</think>c", "a", "c"},
+        {OPEN, " a<</th\n</think </think>b</think>", " a<</th\n</think ", "b</think>"},
+        {OPEN, "cut short\n</thi", "cut short\n</thi", ""},
+        {OPEN, "<thi", "<thi", ""},
+        {OPEN, "é\n</think>\n\n", "é", ""},
+        {MAY_OPEN, "\n <think>\n😀\n</think>\n\nc", "😀", "c"},
+        {MAY_OPEN, "\n <thing> <think>a</think>", "", "\n <thing> <think>a</think>"},
+        {MAY_OPEN, " <think", "", " <think"},
+        {MAY_OPEN, "\n\n", "", "\n\n"},
+        {NEVER, "<think>a</think>\nb", "", "<think>a</think>\nb"},
     };
-    for (size_t i = 0; i < COUNT_OF(examples); i++)
+    for (int i = 0; i < MOE_COUNT(examples); i++)
         check_every_split(&examples[i]);
 }
 
 /* The replacements are those of Python's bytes.decode(errors="replace"). */
-static void text_is_valid_utf8(void **state)
+TEST(text_is_valid_utf8)
 {
-    (void)state;
     static const example examples[] = {
-        {NEVER, "é中😀", "", "é中😀", NO_STOPS},
-        {NEVER, "\x80-\xE4\xB8-\xF0\x9F\x98", "", "\uFFFD-\uFFFD-\uFFFD", NO_STOPS},
-        {NEVER, "\xED\xA0\x80\xC0\xAF", "", "\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD", NO_STOPS},
-        {OPEN, "\xF0\x9F</think>\x98\x80", "\uFFFD", "\uFFFD\uFFFD", NO_STOPS},
+        {NEVER, "é中😀", "", "é中😀"},
+        {NEVER, "\x80-\xE4\xB8-\xF0\x9F\x98", "", "\uFFFD-\uFFFD-\uFFFD"},
+        {NEVER, "\xED\xA0\x80\xC0\xAF", "", "\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD"},
+        {OPEN, "\xF0\x9F</think>\x98\x80", "\uFFFD", "\uFFFD\uFFFD"},
     };
-    for (size_t i = 0; i < COUNT_OF(examples); i++)
+    for (int i = 0; i < MOE_COUNT(examples); i++)
         check_every_split(&examples[i]);
 }
 
-static void stop_strings_end_the_text(void **state)
+TEST(stop_strings_end_the_text)
 {
-    (void)state;
     static const example examples[] = {
         {NEVER, "one END two", "", "one ", true, {"END"}},
         {NEVER, "END", "", "", true, {"", "END"}},
@@ -167,7 +159,7 @@ static void stop_strings_end_the_text(void **state)
         {OPEN, "a\nb\n</think>\n\nc\nd", "a\nb", "c", true, {"\n"}},
         {MAY_OPEN, " <thin", "", " <", true, {"th"}},
     };
-    for (size_t i = 0; i < COUNT_OF(examples); i++)
+    for (int i = 0; i < MOE_COUNT(examples); i++)
         check_every_split(&examples[i]);
 }
 
@@ -197,7 +189,7 @@ static void control_tokens_are_not_printed(void **state)
     const example e = {MAY_OPEN, NULL, "a", "b<", true, {"<|im_start|>"}};
     transcript t;
     start(&t, tiny, &e);
-    for (size_t i = 0; i < COUNT_OF(tokens); i++)
+    for (int i = 0; i < MOE_COUNT(tokens); i++)
         assert_int_equal(moe_reply_token(&t.reply, tokens[i]), tokens[i] == TINY_START);
     conclude(&t, &e);
 }

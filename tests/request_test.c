@@ -1,9 +1,4 @@
 /* Request bodies to prompts and tasks, or to errors that name the field. */
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "tests/support/tiny_service.h"
 
 #define CHAT MOE_ROUTE_CHAT
@@ -138,8 +133,8 @@ static void thinking_switches_have_an_order(void **state)
     for (int on = 0; on < 2; on++) {
         tiny->service.reasoning = on ? MOE_REASONING_OFF : MOE_REASONING_ON;
         assert_string_equal(thinking_of(tiny, "'a':1", "'b':2"), shown[!on]);
-        for (size_t strong = 0; strong < COUNT_OF(weakest_first); strong++) {
-            for (size_t weak = 0; weak <= strong; weak++) {
+        for (int strong = 0; strong < MOE_COUNT(weakest_first); strong++) {
+            for (int weak = 0; weak <= strong; weak++) {
                 const char *overruled = weak < strong ? weakest_first[weak][!on] : "'a':1";
                 assert_string_equal(thinking_of(tiny, overruled, weakest_first[strong][on]),
                                     shown[on]);
@@ -208,7 +203,7 @@ static void biases_come_in_both_forms(void **state)
     static const char *const bodies[] = {"{" HI ",'logit_bias':{'5':1.5,'260':false}}",
                                          "{" HI ",'logit_bias':[[5,1.5],[260,false]]}"};
     const moe_bias expected[] = {{5, 1.5F}, {260, -INFINITY}};
-    for (size_t i = 0; i < COUNT_OF(bodies); i++) {
+    for (int i = 0; i < MOE_COUNT(bodies); i++) {
         moe_exchange *exchange = tiny_open(*state, CHAT, bodies[i]);
         int count;
         const moe_task *task = moe_exchange_tasks(exchange, &count);
@@ -230,12 +225,12 @@ static void assert_refused(const tiny_service *tiny, moe_route route, const char
         fail_msg("accepted: %.200s", body);
     assert_string_equal(err.field, field);
     assert_int_equal(err.kind, MOE_E_INVALID);
-    for (size_t i = 0; i < COUNT_OF(overflow_words); i++) {
+    for (int i = 0; i < MOE_COUNT(overflow_words); i++) {
         if (strcasestr(err.message, overflow_words[i]))
             fail_msg("reads as an overflow: %s", err.message);
     }
     if (!moe_ends_with(field, "max_tokens"))
-        assert_non_null(strstr(err.message, field));
+        assert_contains(err.message, field);
 }
 
 static void bad_chat_fields_are_named(void **state)
@@ -295,7 +290,7 @@ static void bad_chat_fields_are_named(void **state)
         {"'chat_template_kwargs':{'enable_thinking':'no'}", "chat_template_kwargs.enable_thinking"},
         {"'thinking':{'type':1}", "thinking.type"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         char body[256];
         snprintf(body, sizeof(body), "{" HI ",%s}", cases[i][0]);
         assert_refused(*state, CHAT, body, cases[i][1]);
@@ -326,7 +321,7 @@ static void other_bad_requests_are_named(void **state)
         {MOE_ROUTE_DETOKENIZE, "{'tokens':[4294967296]}", "tokens[0]"},
         {MOE_ROUTE_APPLY_TEMPLATE, "{}", "messages"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
+    for (int i = 0; i < MOE_COUNT(cases); i++)
         assert_refused(*state, cases[i].route, cases[i].body, cases[i].field);
 
     tiny_set_template(*state, "{{ raise_exception('no') }}");
@@ -365,7 +360,7 @@ static void counts_have_limits(void **state)
          "{'role':'user','content':null}]}", "messages"},
         {COMPLETIONS, 127, "{'n':2,'prompt':[", "'a',", "'a']}", "prompt"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         const char *before = cases[i].before, *item = cases[i].item, *after = cases[i].after;
         const moe_route route = cases[i].route;
         moe_exchange_free(tiny_open(*state, route, repeated(before, item, cases[i].most, after)));

@@ -1,7 +1,4 @@
 /* A Responses request gives the very prompt of the chat request that says the same. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "engine/api/seal.h"
 #include "tests/support/tiny_service.h"
 
@@ -88,7 +85,7 @@ static void a_thought_returns_by_any_of_its_three_members(void **state)
         THOUGHT(SUMMARY("Why é") ",'encrypted_content':'moe1.V2h5IMO'"),
         THOUGHT(SUMMARY("Why é") ",'encrypted_content':'moe1.////'"), /* not UTF-8 */
     };
-    for (size_t i = 0; i < COUNT_OF(bodies); i++)
+    for (int i = 0; i < MOE_COUNT(bodies); i++)
         assert_same(
             *state, bodies[i],
             TURNS("{'role':'assistant','reasoning_content':'Why é','tool_calls':[" CHAT_CALL(
@@ -96,9 +93,8 @@ static void a_thought_returns_by_any_of_its_three_members(void **state)
             "Why é");
 }
 
-static void a_seal_holds_a_thought_of_any_length(void **state)
+TEST(a_seal_holds_a_thought_of_any_length)
 {
-    (void)state;
     char text[1600];
     for (size_t i = 0; i < sizeof(text); i++)
         text[i] = (char)(i % 127);
@@ -165,8 +161,8 @@ static void the_model_sees_all_tools_but_hosted_ones(void **state)
                   "{'input':'q','tools':[{'type':'custom','name':'patch','format':{'type':"
                   "'grammar','syntax':'lark','definition':'start: BEGIN'}},"
                   "{'type':'function','name':'later','defer_loading':true}]}");
-    assert_non_null(strstr(prompt, "start: BEGIN"));
-    assert_non_null(strstr(prompt, "later"));
+    assert_contains(prompt, "start: BEGIN");
+    assert_contains(prompt, "later");
     free(prompt);
 }
 

@@ -1,13 +1,8 @@
 /* The pure functions that a host calls: routing, the body scanner, and its own replies. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "tests/support/tiny_service.h"
 
-static void paths_route_on_their_end(void **state)
+TEST(paths_route_on_their_end)
 {
-    (void)state;
     static const struct {
         const char *path;
         moe_route route;
@@ -39,7 +34,7 @@ static void paths_route_on_their_end(void **state)
         {"/v1/mymodels", MOE_ROUTE_NONE, NULL},
         {"/v1/chat/completions/x", MOE_ROUTE_NONE, NULL},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         size_t offset = 0;
         const char *path = cases[i].path;
         assert_int_equal(moe_route_find(path, strlen(path), &offset), cases[i].route);
@@ -54,13 +49,12 @@ static moe_scan scan_in_slices(const char *body, size_t first, size_t others)
     const size_t size = strlen(body);
     moe_scan_feed(&scan, body, first);
     for (size_t at = first; at < size; at += others)
-        moe_scan_feed(&scan, body + at, size - at < others ? size - at : others);
+        moe_scan_feed(&scan, body + at, moe_least_size(size - at, others));
     return scan;
 }
 
-static void scanner_agrees_at_every_split(void **state)
+TEST(scanner_agrees_at_every_split)
 {
-    (void)state;
     static const struct {
         const char *body, *model;
         bool stream;
@@ -85,7 +79,7 @@ static void scanner_agrees_at_every_split(void **state)
         {"{}{\"model\":\"a\"}", "", false},
         {"]]}{\"model\":\"a\"}", "", false},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         const size_t size = strlen(cases[i].body);
         for (size_t split = 0; split <= 2 * size; split++) {
             const moe_scan scan = scan_in_slices(cases[i].body, split / 2, split % 2 ? 1 : size);
@@ -96,9 +90,8 @@ static void scanner_agrees_at_every_split(void **state)
     }
 }
 
-static void scanner_reports_a_name_that_does_not_fit(void **state)
+TEST(scanner_reports_a_name_that_does_not_fit)
 {
-    (void)state;
     char body[2 * MOE_NAME_SIZE];
     for (int length = MOE_NAME_SIZE - 1; length <= MOE_NAME_SIZE; length++) {
         snprintf(body, sizeof(body), "{\"model\":\"%0*d\",\"stream\":true}", length, 0);
@@ -129,9 +122,8 @@ static uint64_t conversation_of(const char *quoted)
 #define NOTES "{'role':'developer','content':'Rules'},{'role':'user','content':'Notes'}"
 #define CHATML "<|im_start|>system\\nA helpful assistant<|im_end|><|im_start|>user\\n"
 
-static void a_conversation_has_one_hash_of_its_own(void **state)
+TEST(a_conversation_has_one_hash_of_its_own)
 {
-    (void)state;
     static const char *const conversations[][8] = {
         {
             "{'messages':[" SYSTEM "," ASKED "]}",
@@ -174,13 +166,13 @@ static void a_conversation_has_one_hash_of_its_own(void **state)
         {"{'prompt':[1,2,3]}", "{'prompt':[[1, 2, 3]]}"},
         {"{'prompt':[1,2,4]}"},
     };
-    uint64_t hashes[COUNT_OF(conversations)];
-    for (size_t i = 0; i < COUNT_OF(conversations); i++) {
+    uint64_t hashes[MOE_COUNT(conversations)];
+    for (int i = 0; i < MOE_COUNT(conversations); i++) {
         hashes[i] = conversation_of(conversations[i][0]);
         assert_int_not_equal(hashes[i], 0);
         for (const char *const *turn = conversations[i] + 1; *turn; turn++)
             assert_int_equal(conversation_of(*turn), hashes[i]);
-        for (size_t other = 0; other < i; other++)
+        for (int other = 0; other < i; other++)
             assert_int_not_equal(hashes[other], hashes[i]);
     }
     assert_int_equal(conversation_of("{'content':'a','x':{'prompt':'b'},'messages':[]}"), 0);
@@ -193,18 +185,16 @@ static uint64_t conversation_after_filler(const char *start, const char *end)
     return conversation_of(body);
 }
 
-static void a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer(void **state)
+TEST(a_long_prompt_is_known_by_its_head_or_up_to_its_first_answer)
 {
-    (void)state;
     assert_int_equal(conversation_after_filler("a", ""), conversation_after_filler("a", "more"));
     assert_int_not_equal(conversation_after_filler("a", ""), conversation_after_filler("b", ""));
     assert_int_not_equal(conversation_after_filler("a", "Why?||>assistant"),
                          conversation_after_filler("a", "How?||>assistant"));
 }
 
-static void only_the_start_of_a_huge_opening_counts(void **state)
+TEST(only_the_start_of_a_huge_opening_counts)
 {
-    (void)state;
     static char body[200000];
     uint64_t hashes[3];
     for (int i = 0; i < 3; i++) {
@@ -215,9 +205,8 @@ static void only_the_start_of_a_huge_opening_counts(void **state)
     assert_int_not_equal(hashes[0], hashes[2]);
 }
 
-static void jobs_get_distinct_ids(void **state)
+TEST(jobs_get_distinct_ids)
 {
-    (void)state;
     moe_job first, second;
     moe_job_init(&first, MOE_ROUTE_CHAT, "m", 5);
     moe_job_init(&second, MOE_ROUTE_CHAT, "m", 5);
@@ -270,11 +259,10 @@ static void listings_give_the_served_window(void **state)
                 "'}");
 }
 
-static void errors_have_openais_shape(void **state)
+TEST(errors_have_openais_shape)
 {
-    (void)state;
     static const int statuses[] = {400, 400, 404, 404, 405, 413, 503, 503, 500, 401, 403, 429, 429};
-    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+    for (int i = 0; i < MOE_COUNT(statuses); i++)
         assert_int_equal(moe_error_status(&(moe_error){.kind = MOE_E_INVALID + i}), statuses[i]);
 
     const moe_error cut = {MOE_E_INVALID, "n", "cut \xE2\x82"};
@@ -288,9 +276,8 @@ static void errors_have_openais_shape(void **state)
                  "'code':'context_length_exceeded'}}");
 }
 
-static void the_hosts_events_are_real_chunks(void **state)
+TEST(the_hosts_events_are_real_chunks)
 {
-    (void)state;
     moe_job job = {.route = MOE_ROUTE_CHAT, .created = 7, .id = "id", .model = "m"};
     moe_stream stream = {.job = &job};
     assert_event(moe_write_opening(&stream),

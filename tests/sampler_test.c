@@ -1,5 +1,5 @@
 #include "engine/run/filters.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 #define MOST_TOKENS 20000
 
@@ -56,9 +56,9 @@ TEST(agrees_with_transformers)
 #include "tests/run/sampling_cases.inc"
     };
     float logits[1000];
-    for (int i = 0; i < COUNT(logits); i++)
+    for (int i = 0; i < MOE_COUNT(logits); i++)
         logits[i] = (float)(i * 7919 % 1009) / 64 - 8;
-    start(COUNT(logits), -1);
+    start(MOE_COUNT(logits), -1);
     task.prompt = (const int32_t[]){3, 3, 765, 765, 33};
     task.prompt_count = 5;
     task.biases = (const moe_bias[]){{6, 13.5F}, {277, -3}};
@@ -66,11 +66,11 @@ TEST(agrees_with_transformers)
     draw.reply = (const int32_t[]){521, 765, 521, 822};
     draw.reply_count = 4;
 
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         task.sampling = cases[i].sampling;
         const double *odds = odds_of(logits);
         double mean = 0;
-        for (int token = 0; token < COUNT(logits); token++)
+        for (int token = 0; token < MOE_COUNT(logits); token++)
             mean += token * odds[token];
         assert_int_equal(moe_sampler_candidates(sampler)->count, cases[i].kept);
         assert_near(odds[cases[i].best], cases[i].best_odds, 1e-6);
@@ -116,7 +116,7 @@ TEST(agrees_with_sorting_on_random_logits_with_ties)
         memcpy(sorted, logits, sizeof(sorted));
         qsort(sorted, MOST_TOKENS, sizeof(float), falling);
         task.sampling.temperature = (float)(0.3 + 2 * drand48());
-        task.sampling.top_k = top_ks[round % COUNT(top_ks)];
+        task.sampling.top_k = top_ks[round % MOE_COUNT(top_ks)];
         task.sampling.top_p = round / 6 % 2 ? (float)drand48() : 1;
         task.sampling.min_p = round / 12 % 2 ? (float)drand48() / 10 : 0;
 
@@ -158,7 +158,7 @@ TEST(draws_follow_the_odds_over_seeds_choices_and_positions)
     float logits[300] = {0};
     logits[299] = logf(301); /* thirds of the vocabulary weigh 100, 100 and 400 */
     for (int varied = 0; varied < 3; varied++) {
-        start(COUNT(logits), -1);
+        start(MOE_COUNT(logits), -1);
         draw.reply = reply;
         int counts[3] = {0};
         for (int i = 0; i < DRAWS; i++) {
@@ -235,7 +235,7 @@ TEST(extreme_values_still_choose_the_best)
     start(4, -1);
     task.prompt = (const int32_t[]){0, 2, 3};
     task.prompt_count = 3;
-    for (int i = 0; i < COUNT(extremes); i++) {
+    for (int i = 0; i < MOE_COUNT(extremes); i++) {
         task.sampling = extremes[i];
         assert_near(odds_of(logits)[2], 1, 0);
     }
@@ -325,7 +325,7 @@ TEST(a_constraint_outranks_the_request_and_keeps_the_models_logprobs)
         {0, false, MOE_DRAW_FORCED, 0, 3, 3, false},  {0, false, MOE_DRAW_GOES_ON, 0, 0, 0, true},
         {2, false, MOE_DRAW_GOES_ON, 0, 0, 1, false},
     };
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         uint32_t mask = cases[i].mask;
         task.bias_count = cases[i].biases;
         task.ignore_eos = cases[i].ignore_eos;
@@ -352,11 +352,11 @@ TEST(penalties_equal_logits_that_were_changed_beforehand)
     memset(mask, 0xee, sizeof(mask));
     for (int i = 0; i < MOST_TOKENS; i++)
         logits[i] = (float)(i * 7919 % 20011) / 1024;
-    for (int i = 0; i < COUNT(reply); i++)
+    for (int i = 0; i < MOE_COUNT(reply); i++)
         reply[i] = i * 37 % MOST_TOKENS;
 
     for (int variant = 0; variant < 16; variant++) {
-        const int count = variant & 1 ? COUNT(reply) : 3000;
+        const int count = variant & 1 ? MOE_COUNT(reply) : 3000;
         const float penalty = variant & 2 ? -1.5F : 1.5F;
         memcpy(changed, logits, sizeof(logits));
         for (int i = 0; i < count; i++)

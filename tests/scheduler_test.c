@@ -147,7 +147,7 @@ TEST(a_request_with_many_prompts_takes_turns)
 {
     start(64, 1, 64);
     const moe_task tasks[] = {make_task(4, 1, 1), make_task(4, 1, 1), make_task(4, 1, 1)};
-    const client *many = add_tasks(tasks, COUNT(tasks));
+    const client *many = add_tasks(tasks, MOE_COUNT(tasks));
     const client *one = add(4, 1, 1);
     step();
     step();
@@ -213,7 +213,7 @@ TEST(nan_ends_only_its_own_request)
     start(256, 4, 64);
     moe_task tasks[] = {make_task(2, 9, 3), make_task(5, 9, 2)};
     tasks[0].prompt = (const int32_t[]){1, FAKE_POISON};
-    const client *poisoned = add_tasks(tasks, COUNT(tasks));
+    const client *poisoned = add_tasks(tasks, MOE_COUNT(tasks));
     const client *mate = add(5, 9, 1);
     run_until_idle();
     assert_contains(poisoned->err.message, "NaN");
@@ -256,7 +256,7 @@ TEST(shortlists_give_the_tokens_that_whole_rows_give)
             };
             task.ignore_eos = between(0, 1);
             task.biases = biases;
-            task.bias_count = between(0, COUNT(biases));
+            task.bias_count = between(0, MOE_COUNT(biases));
             add_tasks(&task, 1);
         }
         run_until_idle();
@@ -280,7 +280,7 @@ TEST(constraints_hold_for_each_choice_beside_free_replies)
             task.top_logprobs = round % 3 == 2 ? between(-1, 0) : -1;
             task.ignore_eos = between(0, 1);
             task.biases = biases;
-            task.bias_count = between(0, COUNT(biases));
+            task.bias_count = between(0, MOE_COUNT(biases));
             add_tasks(&task, 1)->constrained = i != round % 4;
         }
         run_until_idle();
@@ -298,7 +298,7 @@ TEST(only_draws_that_need_a_whole_row_fetch_it)
     start(256, 4, 64);
     world.forward.offers_shortlists = true;
     const int top_ks[] = {20, 0, MOE_MAX_TOP_K + 1, 20};
-    for (int i = 0; i < COUNT(top_ks); i++) {
+    for (int i = 0; i < MOE_COUNT(top_ks); i++) {
         moe_task task = make_task(5, 1 << i, 1);
         task.sampling.top_k = top_ks[i];
         task.top_logprobs = i == 3 ? 0 : -1;

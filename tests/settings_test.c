@@ -1,5 +1,6 @@
 #include "engine/run/settings.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
+#include "tests/support/directives.h"
 
 TEST(every_directive_is_read)
 {
@@ -44,7 +45,7 @@ TEST(each_kv_type_is_read)
         {"kv_cache tbq3", MOE_TBQ3, MOE_TBQ3},      {"kv_cache tbqp3 cpu", MOE_TBQP3, MOE_TBQ3},
         {"kv_cache tbqp3 f16", MOE_TBQP3, MOE_F16},
     };
-    for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         moe_settings *settings = settings_from(cases[i].text);
         assert_int_equal(settings->key_type, cases[i].keys);
         assert_int_equal(settings->value_type, cases[i].values);
@@ -187,7 +188,7 @@ TEST(mistakes_are_named)
         {"mmproj auto max_tokens=16385", "from 1 to 16384"},
         {"contxt 8k", "unknown directive \"contxt\""},
     };
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         moe_settings *settings = moe_settings_new();
         moe_error err;
         assert_int_equal(apply_directives(settings, cases[i][0], &err), -1);

@@ -164,7 +164,7 @@ TEST(auto_spends_under_2_percent_on_drafts_that_do_not_pay)
         {0, 40, 0.4, 2, 8, REPLY},   /* these would hardly pay even alone */
         {7, 100, 0.98, 8, 1, REPLY}, /* all are right, but a draft costs a step */
     };
-    for (int i = 0; i < COUNT(hopeless); i++) {
+    for (int i = 0; i < MOE_COUNT(hopeless); i++) {
         for (int mtp = 0; mtp < 2; mtp++) {
             const double found = speed_up(mtp ? AUTO : AUTO_COPIES, hopeless[i]);
             if (found < 0.98)
@@ -204,7 +204,7 @@ TEST(auto_is_nearly_as_quick_as_the_best_fixed_setting)
         {0, 85, 0.2, 4, 1, REPLY}, {0, 60, 0.3, 4, 1, REPLY}, {0, 90, 0.03, 4, 1, REPLY},
         {9, 0, 0.1, 4, 1, REPLY},  {9, 70, 0.2, 4, 1, REPLY}, {0, 85, 0.05, 2, 4, REPLY},
     };
-    for (int i = 0; i < COUNT(promising); i++) {
+    for (int i = 0; i < MOE_COUNT(promising); i++) {
         double best = 0;
         for (int depth = 1; depth <= 15; depth = 2 * depth + 1)
             for (int mtp = 0; mtp < 2; mtp++)
@@ -263,7 +263,7 @@ TEST(an_echo_is_the_longest_and_then_the_latest)
 {
     int32_t tokens[400];
     for (int round = 0; round < 3000; round++) {
-        const int count = between(1, COUNT(tokens)), split = between(1, count);
+        const int count = between(1, MOE_COUNT(tokens)), split = between(1, count);
         const int kinds = between(0, 1) ? between(1, 3) : between(4, 40);
         for (int i = 0; i < count; i++)
             tokens[i] = between(0, kinds);

@@ -1,6 +1,6 @@
 /* Sharing a layer's experts between the CPU and the GPU, at the 35B's sizes. */
 #include "engine/model/offload/split.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 #define EXPERTS 256
 #define BYTES 1.9e6

@@ -58,7 +58,7 @@ static int tear_down(void **unused __attribute__((unused)))
 {
     static const char *const names[] = {"mock.so", "model.gguf", "record"};
     moe_library_close(&mock);
-    for (int i = 0; i < COUNT(names); i++)
+    for (int i = 0; i < MOE_COUNT(names); i++)
         unlink(in_folder(names[i]));
     return rmdir(folder);
 }
@@ -141,7 +141,7 @@ TEST(a_file_that_is_no_back_end_is_named)
         {model_path(), "hello.gguf: invalid ELF header"},
         {NULL, "/tests/libmoe_cuda.so: there is no such file"}, /* beside this program */
     };
-    for (int i = 0; i < COUNT(cases); i++) {
+    for (int i = 0; i < MOE_COUNT(cases); i++) {
         moe_library_file file;
         moe_library_open(&file, cases[i][0]);
         moe_cards_find(&cards, &file, &(moe_site){0}, MOE_SURVEY_MS);
@@ -174,7 +174,7 @@ TEST(held_cards_count_as_they_were_recorded_or_as_idle)
 
     static const char *const damaged[] = {"GPU-0123 52", "GPU-0123 99999999999999\n",
                                           "GPU-01234 5\n"};
-    for (int i = 0; i < COUNT(damaged); i++) {
+    for (int i = 0; i < MOE_COUNT(damaged); i++) {
         FILE *file = fopen(record, "w");
         assert_true(file && fputs(damaged[i], file) >= 0 && fclose(file) == 0);
         assert_int_equal(free_mib("10", held), 8192 - MOE_GPU_CONTEXT_BYTES / MIB);

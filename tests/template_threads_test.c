@@ -1,12 +1,8 @@
 /* What only a C caller can do to a template: share it, and hand it what no JSON text can hold. */
 #include <pthread.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <string.h>
-
-#include <cmocka.h>
 
 #include "engine/text/template.h"
+#include "tests/support/checks.h"
 
 #define THREADS 4
 
@@ -17,7 +13,7 @@ typedef struct shared_job {
 
 static moe_template *parse(const char *source, moe_error *err)
 {
-    return moe_template_parse((moe_str){source, strlen(source)}, err);
+    return moe_template_parse(moe_str_of(source), err);
 }
 
 static void *render_often(void *argument)
@@ -36,9 +32,8 @@ static void *render_often(void *argument)
 }
 
 /* The template appends to a joined literal, and makes enough garbage for collections to run. */
-static void threads_share_a_template_and_its_variables(void **state)
+TEST(threads_share_a_template_and_its_variables)
 {
-    (void)state;
     moe_error err;
     json_t *messages = json_pack("[{ss}{ss}]", "c", "x", "c", "y");
     shared_job job = {parse("{% set open = '<' '<' %}{% for m in messages %}"
@@ -59,9 +54,8 @@ static void threads_share_a_template_and_its_variables(void **state)
     json_decref(messages);
 }
 
-static void broken_utf8_is_refused(void **state)
+TEST(broken_utf8_is_refused)
 {
-    (void)state;
     moe_error err;
     assert_null(parse("fine\ncaf\xE9", &err));
     assert_string_equal(err.message, "template line 2: the template is not UTF-8");

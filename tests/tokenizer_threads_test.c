@@ -1,13 +1,8 @@
 /* What only a C caller can do to a tokenizer: share it, and hand it what no JSON can hold. */
 #include <pthread.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include <cmocka.h>
 
 #include "engine/text/tokenizer.h"
+#include "tests/support/checks.h"
 
 #define THREADS 4
 
@@ -24,8 +19,8 @@ static const moe_vocab vocab = {.count = 6,
 static int tokenize(const moe_tokenizer *tokenizer, const char *text, size_t covered,
                     moe_tokens *out, moe_error *err)
 {
-    return moe_tokenize(tokenizer, (moe_str){text, strlen(text)},
-                        &(moe_stretch){covered, MOE_MATCH_ALL}, 1, SIZE_MAX, out, err);
+    return moe_tokenize(tokenizer, moe_str_of(text), &(moe_stretch){covered, MOE_MATCH_ALL}, 1,
+                        SIZE_MAX, out, err);
 }
 
 static void *tokenize_often(void *tokenizer)
@@ -71,12 +66,11 @@ static void padding_stands_for_nothing(void **state)
     assert_int_equal(moe_token_find_added(*state, "[PAD5]"), -1);
 }
 
-static void an_unknown_splitter_is_named(void **state)
+TEST(an_unknown_splitter_is_named)
 {
-    (void)state;
     moe_error err;
     assert_null(moe_tokenizer_new(&(moe_vocab){.splitter = "tekken"}, &err));
-    assert_non_null(strstr(err.message, "unsupported pre-tokenizer \"tekken\" (supported: qwen35"));
+    assert_contains(err.message, "unsupported pre-tokenizer \"tekken\" (supported: qwen35");
 }
 
 static int set_up(void **state)

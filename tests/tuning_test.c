@@ -2,7 +2,7 @@
 #include <limits.h>
 
 #include "engine/check/tuning.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 /* Microseconds: for each token, unless it says otherwise. */
 typedef struct card {

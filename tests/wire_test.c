@@ -1,8 +1,4 @@
 /* The host's events among the engine's: a stream stays in order wherever a keep-alive falls. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "engine/api/wire.h"
 #include "tests/support/tiny_service.h"
 
@@ -21,7 +17,7 @@ static void put_step(moe_buf *out, char step)
     const char *block = step == 'H' ? "thinking" : step == 'T' ? "text" : "tool_use";
     if (step == 'd') {
         moe_begin_event(out, "content_block_delta");
-        moe_put_string(out, ",\"decoy\":", (moe_str){decoy, strlen(decoy)});
+        moe_put_string(out, ",\"decoy\":", moe_str_of(decoy));
     } else if (step == 's' || step == 'e') {
         moe_begin_event(out, step == 's' ? "content_block_stop" : "message_delta");
     } else {
@@ -71,9 +67,8 @@ static const char *type_of(const json_t *object)
     return json_string_value(json_object_get(object, "type"));
 }
 
-static void responses_events_are_numbered_without_a_gap(void **state)
+TEST(responses_events_are_numbered_without_a_gap)
 {
-    (void)state;
     json_t *events = play(MOE_ROUTE_RESPONSES, (moe_head){0}, "..ddd.d!");
     assert_int_equal(json_array_size(events), 10);
     for (size_t i = 0; i < json_array_size(events); i++) {
@@ -112,40 +107,35 @@ static void assert_blocks(bool thinking, const char *steps, const char *expected
     json_decref(events);
 }
 
-static void blocks_get_their_index(void **state)
+TEST(blocks_get_their_index)
 {
-    (void)state;
     assert_blocks(true, "HdsUdse",
                   "thinking:0 delta:0 stop:0 tool_use:1 delta:1 stop:1 message_delta");
 }
 
-static void the_engine_goes_on_in_the_block_of_a_keepalive(void **state)
+TEST(the_engine_goes_on_in_the_block_of_a_keepalive)
 {
-    (void)state;
     assert_blocks(
         true, "..HdsTs",
         "ping thinking:0 thinking_delta:0 ping thinking_delta:0 delta:0 stop:0 text:1 stop:1");
     assert_blocks(false, ".Tds", "ping text:0 text_delta:0 delta:0 stop:0");
 }
 
-static void a_block_that_the_engine_does_not_want_is_closed(void **state)
+TEST(a_block_that_the_engine_does_not_want_is_closed)
 {
-    (void)state;
     assert_blocks(false, ".Uds", "ping text:0 text_delta:0 stop:0 tool_use:1 delta:1 stop:1");
     assert_blocks(true, ".e", "ping thinking:0 thinking_delta:0 stop:0 message_delta");
 }
 
-static void a_keepalive_in_mid_reply_fits_the_open_block(void **state)
+TEST(a_keepalive_in_mid_reply_fits_the_open_block)
 {
-    (void)state;
     assert_blocks(true, "H.s.Td.sU.!",
                   "thinking:0 ping thinking_delta:0 stop:0 ping text:1 text_delta:1 delta:1 ping "
                   "text_delta:1 stop:1 tool_use:2 ping input_json_delta:2 error");
 }
 
-static void only_responses_take_overflow_in_the_stream(void **state)
+TEST(only_responses_take_overflow_in_the_stream)
 {
-    (void)state;
     const moe_error overflow = {.kind = MOE_E_CONTEXT}, invalid = {.kind = MOE_E_INVALID};
     assert_true(moe_error_opens_stream(MOE_ROUTE_RESPONSES, &overflow));
     assert_false(moe_error_opens_stream(MOE_ROUTE_RESPONSES, &invalid));

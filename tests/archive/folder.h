@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "engine/cache/archive.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 #define BLOCK ((uint64_t)4096)
 #define ROOT 0 /* a group's, so in no entry */

@@ -72,11 +72,6 @@ static reading read_keys(moe_str text)
     return r;
 }
 
-static moe_str text_of(const moe_buf *buf)
-{
-    return (moe_str){buf->data, buf->size};
-}
-
 static void free_reading(reading *r)
 {
     moe_keyring_free(r->keys);
@@ -85,8 +80,8 @@ static void free_reading(reading *r)
 
 static void check_round_trip(const reading *first)
 {
-    reading again = read_keys(text_of(&first->text));
-    REQUIRE(again.keys && fuzz_same(text_of(&again.text), text_of(&first->text)));
+    reading again = read_keys(moe_buf_str(&first->text));
+    REQUIRE(again.keys && fuzz_same(moe_buf_str(&again.text), moe_buf_str(&first->text)));
     for (size_t i = 0; i < moe_keyring_count(again.keys); i++) {
         const moe_api_key *key = moe_keyring_at(again.keys, i);
         moe_buf secret = {0};
@@ -123,9 +118,9 @@ static void check_other_editor(const reading *first, moe_str text, bool utf16)
             add_character(&saved, '\r', utf16);
         add_character(&saved, c == ' ' ? '\t' : c, utf16);
     }
-    reading other = read_keys(text_of(&saved));
+    reading other = read_keys(moe_buf_str(&saved));
     REQUIRE(other.line == first->line && !strcmp(other.err.message, first->err.message));
-    REQUIRE(fuzz_same(text_of(&other.text), text_of(&first->text)));
+    REQUIRE(fuzz_same(moe_buf_str(&other.text), moe_buf_str(&first->text)));
     free_reading(&other);
     moe_buf_free(&saved);
 }

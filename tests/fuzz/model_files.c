@@ -166,7 +166,7 @@ static void check_vocabulary(const moe_model *model)
     moe_utf8_repair(&text, every_token.data, every_token.size);
     moe_tokens tokens = {0};
     moe_error err;
-    REQUIRE(!moe_tokenize(model->tokenizer, (moe_str){text.data, text.size},
+    REQUIRE(!moe_tokenize(model->tokenizer, moe_buf_str(&text),
                           &(moe_stretch){text.size, MOE_MATCH_ALL}, 1, SIZE_MAX, &tokens, &err));
     for (size_t i = 0; i < tokens.count; i++) {
         REQUIRE(tokens.ids[i] >= 0 && tokens.ids[i] < vocab->count);
@@ -188,7 +188,7 @@ static void open_model(const char *path, const char *folder)
         check_vocabulary(model);
     } else {
         fuzz_check_error(&err);
-        REQUIRE(!strncmp(err.message, folder, strlen(folder)) && !strpbrk(err.message, "\r\n\33"));
+        REQUIRE(moe_starts_with(err.message, folder) && !strpbrk(err.message, "\r\n\33"));
     }
     moe_model_close(model);
     moe_settings_free(settings);
@@ -197,10 +197,9 @@ static void open_model(const char *path, const char *folder)
 static void write_file(int folder, const char *name, moe_str content, size_t zeros)
 {
     const int fd = openat(folder, name, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    const char *ending = strrchr(name, '.');
     const uint64_t size = content.size;
     REQUIRE(fd >= 0);
-    if (!strcmp(ending, ".safetensors") && size && content.data[0] == '{')
+    if (moe_ends_with(name, ".safetensors") && size && content.data[0] == '{')
         REQUIRE(write(fd, &size, sizeof(size)) == sizeof(size));
     REQUIRE(write(fd, content.data, size) == (ssize_t)size);
     REQUIRE(!ftruncate(fd, lseek(fd, 0, SEEK_CUR) + (off_t)zeros) && !close(fd));

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "engine/files/mapping.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -38,7 +39,7 @@ static moe_str any_word(moe_str dictionary)
 static moe_str any_part(moe_str text)
 {
     const size_t start = below(text.size), room = text.size - start;
-    return (moe_str){text.data + start, below(room < 40 ? room : 40)};
+    return (moe_str){text.data + start, below(moe_least_size(room, 40))};
 }
 
 /* Puts a byte, a word or a part of another input over or between the bytes at some place. */
@@ -50,7 +51,7 @@ static void mutate(moe_buf *input, moe_str dictionary, moe_str other)
     const moe_str with = source < 2    ? (moe_str){&byte, 1}
                          : source == 2 ? any_word(dictionary)
                                        : any_part(other);
-    const size_t wanted = below(3) ? with.size : below(8), dropped = wanted < room ? wanted : room;
+    const size_t dropped = moe_least_size(below(3) ? with.size : below(8), room);
     moe_buf changed = {0};
     moe_buf_add(&changed, input->data, at);
     moe_buf_add(&changed, with.data, with.size);
@@ -88,7 +89,7 @@ int main(int argc, char **argv)
         moe_buf_add(&input, seed.data, seed.size);
         for (size_t changes = 1 + below(3); changes; changes--)
             mutate(&input, dictionary, inputs[below(count)]);
-        run((moe_str){input.data, input.size}, last);
+        run(moe_buf_str(&input), last);
         moe_buf_free(&input);
     }
     printf("%zu %zu\n", unchanged, fuzz_accepted - unchanged);

@@ -32,7 +32,7 @@ static const char *const words[] = {
 
 /* The words are tokens, and so is every pair of ASCII bytes. */
 enum {
-    WORDS = COUNT_OF(words),
+    WORDS = MOE_COUNT(words),
     PAIRS = 128 * 128,
 };
 
@@ -44,7 +44,7 @@ static const tiny_service *service(void)
     if (tiny)
         return tiny;
     for (int i = 0; i < WORDS; i++)
-        pieces[i] = (moe_str){words[i], strlen(words[i])};
+        pieces[i] = moe_str_of(words[i]);
     for (int i = 0; i < PAIRS; i++) {
         pairs[i][0] = (char)(i / 128);
         pairs[i][1] = (char)(i % 128);

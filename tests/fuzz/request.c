@@ -53,7 +53,7 @@ static moe_scan scan_in_slices(moe_str body, size_t first, size_t later)
 {
     moe_scan scan = {0};
     for (size_t at = 0, size = first; at < body.size; at += size, size = later)
-        moe_scan_feed(&scan, body.data + at, size < body.size - at ? size : body.size - at);
+        moe_scan_feed(&scan, body.data + at, moe_least_size(size, body.size - at));
     return scan;
 }
 
@@ -76,7 +76,7 @@ static void check_agreement(const moe_scan *scan, const json_t *root)
     }
     REQUIRE(scan->stream == json_is_true(json_object_get(root, "stream")));
     REQUIRE(scan->model_too_long == (name.size >= MOE_NAME_SIZE));
-    REQUIRE(scan->model_too_long || moe_str_is((moe_str){name.data, name.size}, scan->model));
+    REQUIRE(scan->model_too_long || moe_str_is(moe_buf_str(&name), scan->model));
     moe_buf_free(&name);
 }
 
@@ -88,15 +88,15 @@ static void check_respelling(const json_t *root)
                                    JSON_SORT_KEYS | JSON_ENSURE_ASCII | JSON_INDENT(1)};
     json_t *body = json_object();
     /* A dialect reads one of the first three and one of the last two. */
-    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+    for (int i = 0; i < MOE_COUNT(sources); i++) {
         json_t *value = json_object_get(root, sources[i]);
         if (value) {
             json_object_set(body, sources[i], value);
-            i = i < 3 ? 2 : COUNT_OF(sources);
+            i = i < 3 ? 2 : MOE_COUNT(sources);
         }
     }
-    uint64_t hashes[COUNT_OF(flags)];
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+    uint64_t hashes[MOE_COUNT(flags)];
+    for (int i = 0; i < MOE_COUNT(flags); i++) {
         char *text = json_dumps(body, flags[i]);
         const size_t size = text ? strlen(text) : 0;
         hashes[i] = scan_in_slices((moe_str){text, size}, size, size).conversation;
@@ -247,7 +247,7 @@ static void check_route(const moe_service *service, moe_route route, moe_str bod
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     moe_str body = {(const char *)data, size};
-    const moe_route route = routes[fuzz_take_byte(&body) % COUNT_OF(routes)];
+    const moe_route route = routes[fuzz_take_byte(&body) % MOE_COUNT(routes)];
     const moe_service *service = service_for(fuzz_take_byte(&body));
 
     /* A byte at a time is a split at every place; two slices let the scanner skip ahead too. */

@@ -1,4 +1,5 @@
 /* A Hugging Face folder, through to geometry, weights, vocabulary and template. */
+#include "engine/base/numbers.h"
 #include "tests/fuzz/model_files.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -15,7 +16,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         "model-00001-of-00002.safetensors",
         "model-00002-of-00002.safetensors",
     };
-    fuzz_model_files((moe_str){(const char *)data, size}, names, sizeof(names) / sizeof(*names),
-                     true);
+    fuzz_model_files((moe_str){(const char *)data, size}, names, MOE_COUNT(names), true);
     return 0;
 }

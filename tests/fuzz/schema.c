@@ -27,10 +27,10 @@ static mask_walk new_walk(uint8_t seed)
         "</parameter>", "parameter=", "</function>", "<function=f>"};
     static const tiny_service *tiny;
     if (!tiny) {
-        moe_str pieces[COUNT_OF(words)];
-        for (size_t i = 0; i < COUNT_OF(words); i++)
-            pieces[i] = (moe_str){words[i], strlen(words[i])};
-        tiny = tiny_new(pieces, COUNT_OF(words));
+        moe_str pieces[MOE_COUNT(words)];
+        for (int i = 0; i < MOE_COUNT(words); i++)
+            pieces[i] = moe_str_of(words[i]);
+        tiny = tiny_new(pieces, MOE_COUNT(words));
     }
     const moe_service *service = &tiny->service;
     return (mask_walk){service->vocab, service->tokenizer, service->signs->lexicon, seed, NULL};

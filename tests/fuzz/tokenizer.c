@@ -8,6 +8,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer/merge.h"
@@ -110,7 +111,7 @@ static vocabulary *make_vocabulary(const char *splitter, moe_str merges)
     for (int byte = 0; byte < 256; byte++)
         add_token(v, (moe_str){&(char){(char)byte}, 1}, MOE_TOKEN_NORMAL);
     for (int id = 256; id < FIRST_MERGED; id++)
-        add_token(v, (moe_str){added[id - 256], strlen(added[id - 256])},
+        add_token(v, moe_str_of(added[id - 256]),
                   id < FIRST_TAG ? MOE_TOKEN_CONTROL : MOE_TOKEN_TAG);
     while (merges.size && v->vocab.merge_count < MAX_MERGES) {
         const moe_str left = fuzz_take(&merges, "\xFE", 1), right = fuzz_take(&merges, "\xFE", 1);
@@ -231,7 +232,7 @@ static void check_text(const vocabulary *v, const moe_tokenizer *tokenizer, moe_
         const moe_str bytes = moe_token_bytes(tokenizer, all.ids[i]);
         moe_buf_add(&decoded, bytes.data, bytes.size);
     }
-    REQUIRE(v->rules->nfc || fuzz_same((moe_str){decoded.data, decoded.size}, text));
+    REQUIRE(v->rules->nfc || fuzz_same(moe_buf_str(&decoded), text));
 
     /* utf8proc up to 2.9 loses U+11A7 after a Hangul syllable. */
     if (!memmem(text.data, text.size, "\u11A7", 3)) {
@@ -250,7 +251,7 @@ static void check_text(const vocabulary *v, const moe_tokenizer *tokenizer, moe_
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     moe_str rest = {(const char *)data, size};
-    const size_t splitter = fuzz_take_byte(&rest) % (sizeof(splitters) / sizeof(*splitters));
+    const size_t splitter = fuzz_take_byte(&rest) % MOE_COUNT(splitters);
     const size_t limit = fuzz_take_byte(&rest), repeats = fuzz_take_byte(&rest);
     const unsigned matches = fuzz_take_byte(&rest);
     vocabulary *v = make_vocabulary(splitters[splitter], fuzz_take(&rest, "\xFF", 1));
@@ -266,7 +267,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     moe_error err;
     moe_tokenizer *tokenizer = moe_tokenizer_new(&v->vocab, &err);
     REQUIRE(tokenizer);
-    char *exact = fuzz_copy((moe_str){text.data, text.size});
+    char *exact = fuzz_copy(moe_buf_str(&text));
     check_text(v, tokenizer, (moe_str){exact, text.size}, stretches, limit * limit / 16);
     free(exact);
     moe_tokenizer_free(tokenizer);

@@ -3,7 +3,8 @@
 #define TESTS_PLAN_PLANNING_H
 
 #include "engine/plan/plan.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
+#include "tests/support/directives.h"
 
 #define MB ((uint64_t)1000000)
 #define MIB ((uint64_t)1 << 20)
@@ -154,10 +155,9 @@ static inline void audit_directives(const moe_allotment *plan, const moe_engine_
         return;
     assert_int_equal(capacity->placement.cpu_kv, s->gpu.cpu_kv);
     if (s->gpu.layers >= 0)
-        assert_int_equal(moe_gpu_layers(engine), s->gpu.layers < LAYERS ? s->gpu.layers : LAYERS);
+        assert_int_equal(moe_gpu_layers(engine), moe_least(s->gpu.layers, LAYERS));
     if (s->gpu.cpu_experts >= 0)
-        assert_int_equal(moe_gpu_expert_layers(engine),
-                         s->gpu.cpu_experts < LAYERS ? LAYERS - s->gpu.cpu_experts : 0);
+        assert_int_equal(moe_gpu_expert_layers(engine), moe_most(LAYERS - s->gpu.cpu_experts, 0));
 }
 
 /* Counts again from the capacities alone, which are all that an engine acts on. */
@@ -176,8 +176,8 @@ static inline void audit(int count, uint64_t memory)
 
             const moe_footprint footprint = moe_forward_footprint(plan->weights, capacity);
             ram += footprint.ram + moe_scheduler_bytes(&plan->quotas);
-            if (footprint.cpu.dense + footprint.cpu.experts > weights[plan->files])
-                weights[plan->files] = footprint.cpu.dense + footprint.cpu.experts;
+            weights[plan->files] =
+                moe_most_size(weights[plan->files], footprint.cpu.dense + footprint.cpu.experts);
             for (int card = 0; card < capacity->placement.gpu_count; card++) {
                 const uint64_t bytes = card_bytes(plan->weights, capacity, card);
                 assert_int_equal(bytes, engine->leases[card].bytes);

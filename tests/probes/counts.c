@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/stand_in.h"
 #include "tests/support/probe_gpus.h"
 
@@ -62,7 +63,7 @@ static void step(const run *r, const char *name, moe_chunk chunk)
 static moe_capacity capacity_for(const char *placed, const moe_shape *shape, int prompt,
                                  int context)
 {
-    moe_capacity capacity = {.tokens = prompt > 1 + DRAFTS ? prompt : 1 + DRAFTS,
+    moe_capacity capacity = {.tokens = moe_most(prompt, 1 + DRAFTS),
                              .runs = 1,
                              .outputs = 1 + DRAFTS,
                              .pages = (context + prompt) / MOE_PAGE_TOKENS + 2,
@@ -90,7 +91,7 @@ int main(int argc, char **argv)
     recipe.shape.layers = number(argv[4]);
     recipe.shape.experts = number(argv[5]);
     recipe.shape.vocab = number(argv[6]);
-    recipe.attention_interval = recipe.shape.layers < 4 ? recipe.shape.layers : 4;
+    recipe.attention_interval = moe_least(recipe.shape.layers, 4);
     const int prompt = number(argv[7]), context = number(argv[8]);
     const moe_capacity capacity = capacity_for(argv[3], &recipe.shape, prompt, context);
 

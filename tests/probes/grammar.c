@@ -14,21 +14,13 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
+#include "engine/base/clock.h"
 #include "engine/chat/reply.h"
 #include "kernels/selection.h"
 #include "tests/support/mask_walk.h"
 
 #define WALK_TOKENS 300
-
-static double microseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
 
 static moe_str text_of(const json_t *value)
 {
@@ -79,9 +71,7 @@ static void receive(void *receiver, const moe_event *event)
 /* The vocabulary's first tokens are the bytes. */
 static json_t *parse_call(const moe_reply_rules *rules, moe_str body)
 {
-    const moe_str parts[] = {{MOE_CALL_OPEN "\n", sizeof(MOE_CALL_OPEN)},
-                             body,
-                             {MOE_CALL_CLOSE, sizeof(MOE_CALL_CLOSE) - 1}};
+    const moe_str parts[] = {moe_str_of(MOE_CALL_OPEN "\n"), body, moe_str_of(MOE_CALL_CLOSE)};
     read_call call = {0};
     moe_reply reply;
     moe_reply_init(&reply, rules, &call);
@@ -143,10 +133,10 @@ static json_t *time_masks(const mask_walk *walk, moe_match *match, const json_t 
         const moe_tokens tokens = tokens_of(walk->tokenizer, text_of(json_array_get(texts, i)));
         moe_match_restart(match);
         for (const int32_t *token = tokens.ids; token < tokens.ids + tokens.count; token++) {
-            const double start = microseconds();
+            const double start = moe_now_ms();
             moe_match_mask(match, walk->lexicon, mask);
             moe_match_feed(match, moe_token_bytes(walk->tokenizer, *token));
-            json_array_append_new(times, json_real(microseconds() - start));
+            json_array_append_new(times, json_real(1e3 * (moe_now_ms() - start)));
             if (!(mask[*token / 32] >> *token % 32 & 1))
                 abort();
         }
@@ -162,7 +152,7 @@ static void prepare_tools(moe_toolset *tools, const json_t *request, moe_match_r
     const char *name;
     json_t *schema;
     json_object_foreach (json_object_get(request, "tools"), name, schema) {
-        const moe_tool_spec spec = {.name = {name, strlen(name)},
+        const moe_tool_spec spec = {.name = moe_str_of(name),
                                     .parameters = json_is_null(schema) ? NULL : schema};
         if (moe_toolset_add(tools, &spec, &err))
             abort();
@@ -184,7 +174,7 @@ static json_t *answer(const mask_walk *walk, const json_t *request)
         .vocab = walk->vocab, .tokenizer = walk->tokenizer, .receive = receive};
     moe_match_rules rules = {0};
     moe_grammar *own = NULL;
-    const double start = microseconds();
+    const double start = moe_now_ms();
     if (json_object_get(request, "tools"))
         prepare_tools(&reading.tools, request, &rules);
     else if (!(own = moe_grammar_for_value(json_object_get(request, "schema"),
@@ -192,7 +182,7 @@ static json_t *answer(const mask_walk *walk, const json_t *request)
         return json_pack("{ss}", "error", err.message);
     moe_match *match = moe_match_new(own ? own : reading.tools.grammar, &rules, &err);
 
-    json_t *out = json_pack("{sf}", "prepared", microseconds() - start);
+    json_t *out = json_pack("{sf}", "prepared", 1e3 * (moe_now_ms() - start));
     json_object_set_new(out, "texts", match_texts(match, json_object_get(request, "texts")));
     json_object_set_new(out, "walks", take_walks(*walk, match, &reading, request));
     json_object_set_new(out, "timed", time_masks(walk, match, json_object_get(request, "timed")));

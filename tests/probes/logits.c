@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "kernels/kv.h"
 #include "tests/support/probe_gpus.h"
 
@@ -89,11 +90,6 @@ static void *allocate(size_t count, size_t size)
         die("out of memory", "");
     }
     return memory;
-}
-
-static int least(int a, int b)
-{
-    return a < b ? a : b;
 }
 
 static int pages_for(int tokens)
@@ -354,20 +350,20 @@ static int largest_chunk(const probe *p, const sequence *s)
 {
     int largest = p->chunks.count ? 0 : NO_LIMIT;
     for (int i = 0; i < p->chunks.count; i++) {
-        largest = p->chunks.at[i] > largest ? p->chunks.at[i] : largest;
+        largest = moe_most(largest, p->chunks.at[i]);
     }
-    return least(largest, s->tokens.count);
+    return moe_least(largest, s->tokens.count);
 }
 
 /* No more than the run needs, so that a sanitizer sees whatever goes past a stated capacity. */
 static void size_capacity(probe *p)
 {
     moe_capacity *capacity = &p->capacity;
-    capacity->runs = least(p->count, p->parallel);
+    capacity->runs = moe_least(p->count, p->parallel);
     capacity->pages = capacity->slots = p->move + p->strays;
     for (const sequence *s = p->sequences; s < p->sequences + p->count; s++) {
         capacity->tokens += largest_chunk(p, s);
-        capacity->outputs += least(largest_chunk(p, s), p->outputs);
+        capacity->outputs += moe_least(largest_chunk(p, s), p->outputs);
         capacity->pages += pages_for(s->start + s->tokens.count) - s->start / MOE_PAGE_TOKENS;
         capacity->slots += s->start ? 2 : 1;
     }
@@ -383,7 +379,7 @@ static void start_forward(probe *p, const moe_weights *weights)
     p->layers = weights->shape.layers;
     p->shortlisted = allocate((size_t)p->capacity.outputs * p->vocab, sizeof(float));
     size_t page = moe_page_bytes(weights, p->capacity.key_type, p->capacity.value_type);
-    size_t size = page > moe_state_bytes(weights) ? page : moe_state_bytes(weights);
+    size_t size = moe_most_size(page, moe_state_bytes(weights));
     p->parcel = allocate(size, 1);
     p->rubbish = memset(allocate(size, 1), RUBBISH, size);
     p->pages = new_pool(p->capacity.pages - p->strays, (unsigned)p->shuffle);
@@ -449,14 +445,14 @@ static moe_chunk next_chunk(const probe *p, sequence *s)
 {
     int count = s->tokens.count - s->done;
     if (p->chunks.count) {
-        count = least(count, p->chunks.at[s->turn++ % p->chunks.count]);
+        count = moe_least(count, p->chunks.at[s->turn++ % p->chunks.count]);
     }
     return (moe_chunk){.tokens = s->tokens.at + s->done,
                        .count = count,
                        .past = s->start + s->done,
                        .pages = s->pages,
                        .slot = s->slot,
-                       .outputs = least(count, p->outputs)};
+                       .outputs = moe_least(count, p->outputs)};
 }
 
 /* Has a chunk of the first sequence save the states that branches will resume from. */

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "engine/files/reader.h"
 #include "engine/model/forward.h"
 
@@ -73,7 +74,7 @@ static void retype_all(moe_weights *weights, moe_type type)
             &w->deltanet.mixed,  &w->deltanet.gate, &w->deltanet.alpha,  &w->deltanet.beta,
             &w->deltanet.out,    &w->dense_gate,    &w->router,
         };
-        for (size_t i = 0; i < sizeof(matrices) / sizeof(*matrices); i++) {
+        for (int i = 0; i < MOE_COUNT(matrices); i++) {
             retype(matrices[i], type);
         }
         retype_mlp(&w->dense, type);
@@ -130,14 +131,14 @@ static int next_size(int size, int most)
 {
     const bool past_power = size > 4 && ((size - 1) & (size - 2)) == 0;
     const int next = past_power ? 2 * (size - 1) - 1 : size + 1;
-    return size == most ? 0 : next < most ? next : most;
+    return size == most ? 0 : moe_least(next, most);
 }
 
 static void sweep_all(sweep *s)
 {
     const int context = s->room.pages * MOE_PAGE_TOKENS;
     for (int tokens = 1; tokens <= s->room.tokens && tokens <= EVERY_WIDTH_UP_TO; tokens++) {
-        step(s, tokens, tokens < s->room.runs ? tokens : s->room.runs, 1, context);
+        step(s, tokens, moe_least(tokens, s->room.runs), 1, context);
     }
     for (int tokens = 1; tokens; tokens = next_size(tokens, s->room.tokens)) {
         for (int runs = 1; runs && runs <= tokens; runs = next_size(runs, s->room.runs)) {

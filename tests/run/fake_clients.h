@@ -168,7 +168,7 @@ static void start_world(moe_quotas quotas)
         .count = FAKE_TOKENS, .kinds = (uint8_t *)kinds, .stop_count = 1, .stops = {STOP_TOKEN}};
     if (!world.sampler) {
         world.sampler = moe_sampler_new(&vocab);
-        for (int i = 0; i < COUNT(world.text); i++)
+        for (int i = 0; i < MOE_COUNT(world.text); i++)
             world.text[i] = (int32_t)(fake_mix(7, i) % FAKE_POISON);
         if (__sanitizer_install_malloc_and_free_hooks)
             __sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_free);

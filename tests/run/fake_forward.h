@@ -7,7 +7,7 @@
 #define TESTS_RUN_FAKE_FORWARD_H
 
 #include "engine/run/scheduler.h"
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
 
 #define FAKE_TOKENS 50
 #define FAKE_PAGES 256

@@ -23,7 +23,7 @@ static struct {
 static void on_log(void *context, moe_log_level level, const char *line)
 {
     (void)context, (void)level;
-    if (strncmp(line, "plan:", 5) != 0)
+    if (!moe_starts_with(line, "plan:"))
         return;
     snprintf(host.plan, sizeof(host.plan), "%s", line);
     sem_wait(&host.may_load);

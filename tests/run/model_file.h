@@ -4,7 +4,8 @@
 
 #include <limits.h>
 
-#include "tests/run/checks.h"
+#include "tests/support/checks.h"
+#include "tests/support/directives.h"
 
 /* Only so that a fault ends the test instead of hanging it. */
 #define GIVE_UP_S 120

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "engine/base/utf8.h"
 
 #define PATH "\"path\":{\"type\":\"string\"}"
@@ -36,7 +37,7 @@ void add_example_tools(moe_toolset *tools)
         {"mcp__files", "stat", "{\"type\":\"object\",\"properties\":{" PATH "}}"},
         {NULL, "set", typed},
     };
-    for (size_t i = 0; i < sizeof(examples) / sizeof(*examples); i++) {
+    for (int i = 0; i < MOE_COUNT(examples); i++) {
         json_t *schema = examples[i].schema ? json_loads(examples[i].schema, 0, NULL) : NULL;
         const moe_tool_spec spec = {.space = str(examples[i].space),
                                     .name = str(examples[i].name),

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "engine/check/seeded.h"
 #include "kernels/blocks.h"
 
@@ -38,7 +39,7 @@ float data_float(float low, float high)
 
 static void remember(void *start, size_t mapped)
 {
-    if (block_count == sizeof(blocks) / sizeof(blocks[0]))
+    if (block_count == MOE_COUNT(blocks))
         abort();
     blocks[block_count].start = start;
     blocks[block_count++].mapped = mapped;

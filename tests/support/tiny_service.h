@@ -2,16 +2,8 @@
 #ifndef TESTS_TINY_SERVICE_H
 #define TESTS_TINY_SERVICE_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
 #include "engine/api/exchange.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
+#include "tests/support/checks.h"
 
 /* An id below these is the byte of that value. */
 enum {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "tests/emulator/runtime/runtime.h"
 
 static emu_card cards[EMU_MAX_CARDS];
@@ -93,7 +94,7 @@ static size_t context_bytes(const emu_model *model)
     if (emu_settings.context_bytes != EMU_BY_CARD)
         return emu_settings.context_bytes;
     const size_t bytes = 2 * EMU_KIB * model->multiprocessors * model->threads_per_multiprocessor;
-    return bytes > 128 * EMU_MIB ? bytes : 128 * EMU_MIB;
+    return moe_most_size(bytes, 128 * EMU_MIB);
 }
 
 cudaError_t emu_open_context(emu_card *card)

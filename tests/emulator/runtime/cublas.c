@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 #include <stdlib.h>
 
+#include "engine/base/numbers.h"
 #include "tests/emulator/runtime/gemm.h"
 #include "tests/emulator/runtime/runtime.h"
 
@@ -145,7 +146,7 @@ static cublasStatus_t check_shape(const operand *matrix)
 static cublasStatus_t check_types(const operand *a, const operand *b, const operand *c,
                                   cublasComputeType_t compute)
 {
-    for (size_t i = 0; i < sizeof(combinations) / sizeof(combinations[0]); i++) {
+    for (int i = 0; i < MOE_COUNT(combinations); i++) {
         if (combinations[i].compute != compute || combinations[i].input != a->type ||
             a->type != b->type || combinations[i].output != c->type)
             continue;
@@ -239,8 +240,7 @@ static cublasStatus_t queue_gemm(cublasHandle_t handle, emu_gemm *gemm, const op
         .output = {.size = extent(c), .bytes = gemm->c.bytes},
         .workspace_block = workspace,
         .workspace = handle->workspace,
-        .scribbled =
-            handle->workspace_bytes < SCRIBBLED_BYTES ? handle->workspace_bytes : SCRIBBLED_BYTES,
+        .scribbled = moe_least_size(handle->workspace_bytes, SCRIBBLED_BYTES),
         .doomed = emu_launch_is_doomed(),
     };
     emu_queue(handle->stream, &queued->work);

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "tests/emulator/runtime/runtime.h"
 
 #define CODE_BYTES (32 * EMU_KIB)  /* what loading a kernel takes of a card */
@@ -133,7 +134,7 @@ static size_t threads_by_registers(const emu_kernel *code)
 {
     const size_t of_warp = emu_round_up((code->registers ?: 1) * (size_t)EMU_WARP, 256);
     const size_t threads = EMU_BLOCK_REGISTERS / 4 / of_warp * 4 * EMU_WARP;
-    return threads < EMU_BLOCK_THREADS ? threads : EMU_BLOCK_THREADS;
+    return moe_least_size(threads, EMU_BLOCK_THREADS);
 }
 
 static cudaError_t describe(struct cudaFuncAttributes *attributes, cudaKernel_t kernel)

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
 #include "tests/emulator/runtime/runtime.h"
 
 #define UNWRITTEN 0xff             /* NaN in every floating-point type, and -1 */
@@ -52,7 +53,7 @@ static void *map_unwritten(size_t size)
     /* A process may have only so many mappings. */
     const size_t tile = size < EMU_GIB ? EMU_MIB : 16 * EMU_MIB;
     for (size_t at = 0; at < size; at += tile) {
-        const size_t part = size - at < tile ? size - at : tile;
+        const size_t part = moe_least_size(size - at, tile);
         map(bytes + at, part, PROT_READ | PROT_WRITE, unwritten_file(part));
     }
     return bytes;

@@ -4,10 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/numbers.h"
 #include "tests/emulator/execute.h"
 #include "tests/emulator/runtime/report.h"
-
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static const emu_model models[] = {
     {"gtx1660ti", "NVIDIA GeForce GTX 1660 Ti", 75, 24, 1024, 64 * EMU_KIB, 6 * EMU_GIB, false},
@@ -81,7 +80,7 @@ static size_t read_number(const char *text)
 static emu_card_setting read_card(char *text)
 {
     const char *key = strsep(&text, ":"), *total = strsep(&text, ":");
-    for (const emu_model *model = models; model < models + COUNT(models); model++)
+    for (const emu_model *model = models; model < models + MOE_COUNT(models); model++)
         if (!strcmp(model->key, key))
             return (emu_card_setting){model, total && *total ? read_number(total) : model->memory,
                                       text ? read_number(text) : 0};
@@ -102,9 +101,9 @@ static void read_cards(char *list)
 
 static int read_choice(const char *key, const char *const *choices, const char *value)
 {
-    for (size_t i = 0; i < COUNT(words[0].choices) && choices[i]; i++)
+    for (int i = 0; i < MOE_COUNT(words[0].choices) && choices[i]; i++)
         if (!strcmp(choices[i], value))
-            return (int)i;
+            return i;
     emu_die("MOE_EMULATOR: %s cannot be \"%s\"", key, value);
 }
 
@@ -116,10 +115,10 @@ static void read_word(const char *key, char *value)
         read_cards(value);
         return;
     }
-    size_t i = 0;
-    while (i < COUNT(words) && strcmp(words[i].key, key))
+    int i = 0;
+    while (i < MOE_COUNT(words) && strcmp(words[i].key, key))
         i++;
-    if (i == COUNT(words))
+    if (i == MOE_COUNT(words))
         emu_die("MOE_EMULATOR: there is no setting \"%s\"", key);
     if (words[i].number)
         *words[i].number = read_number(value);
