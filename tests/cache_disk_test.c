@@ -1,12 +1,12 @@
 /* Saved prompts on their way to the disk and back. The files themselves have their own tests. */
-#include <ftw.h>
 #include <glob.h>
 
 #include "tests/run/chats.h"
+#include "tests/support/scratch.h"
 
 #define ROOMY ((uint64_t)64 << 20)
 
-static char folder[64];
+static char folder[SCRATCH_PATH_SIZE];
 static chat talk, other;
 
 static void ignore_line(void *context, moe_log_level level, const char *line)
@@ -91,21 +91,14 @@ static int make_folder(void **unused)
 {
     (void)unused;
     world.stateless = false;
-    snprintf(folder, sizeof(folder), "/tmp/moe-cache-XXXXXX");
-    return mkdtemp(folder) ? 0 : -1;
-}
-
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    return remove(path);
+    return make_scratch(folder) ? 0 : -1;
 }
 
 static int remove_folder(void **unused)
 {
     (void)unused;
     stop();
-    return nftw(folder, remove_one, 4, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(folder);
 }
 
 TEST(a_turn_after_a_crash_or_a_stop_comes_from_the_disk)
@@ -234,7 +227,7 @@ TEST(any_damaged_entry_only_costs_tokens)
         restart(CELLS(500), ROOMY);
         settle();
 
-        char pattern[96];
+        char pattern[SCRATCH_PATH_SIZE + 16];
         glob_t files;
         snprintf(pattern, sizeof(pattern), "%s/hybrid/*", folder);
         assert_int_equal(glob(pattern, 0, NULL, &files), 0);

@@ -2,8 +2,6 @@
  * Requests that continue, edit and repeat each other, among cancels, stalls, evictions and reloads.
  * Every token is checked against a run without a cache, and the books after every step.
  */
-#include <sys/stat.h>
-
 #include "tests/run/chats.h"
 #include "tests/run/random_clients.h"
 
@@ -56,18 +54,15 @@ static void share_a_start(moe_task *task)
 
 static void assert_within_size(uint64_t size)
 {
-    struct stat status;
-    assert_int_equal(fstat(world.home.file, &status), 0);
     const uint64_t labels = CELLS(4) + size / 8;
-    assert_in_range(status.st_blocks * 512, 0, size + labels);
+    assert_in_range(ram_bytes(), 0, size + labels);
 }
 
 static void run_seeds(bool drafts)
 {
-    const char *more = getenv("MOE_SEEDS");
     uint64_t cached = 0, evictions = 0, saves = 0, accepted = 0, rejected = 0;
     reshape_task = share_a_start;
-    for (int seed = 0; seed < (more ? strtol(more, NULL, 10) : SEEDS); seed++) {
+    for (int seed = 0; seed < SEEDS; seed++) {
         srand48(seed);
         if (seed % 4 == 0) {
             forget_ram();

@@ -1,6 +1,4 @@
 /* Saved prompts in RAM. The fake clients check every token against a run without a cache. */
-#include <sys/stat.h>
-
 #include "tests/run/chats.h"
 
 static chat chats[16];
@@ -308,13 +306,6 @@ static void reload(uint64_t cache_bytes)
     start_world(quotas);
 }
 
-static uint64_t file_bytes(void)
-{
-    struct stat status;
-    assert_int_equal(fstat(world.home.file, &status), 0);
-    return (uint64_t)status.st_blocks * 512;
-}
-
 TEST(prompts_outlive_a_reload_that_changes_the_size)
 {
     IN_EACH_SETTING (parallel) {
@@ -328,9 +319,9 @@ TEST(prompts_outlive_a_reload_that_changes_the_size)
             assert_computed(turn(talk, 50), 50, MOE_CACHE_HIT);
         }
         reload(CELLS(10));
-        assert_in_range(file_bytes(), 0, CELLS(10 + 4));
+        assert_in_range(ram_bytes(), 0, CELLS(10 + 4));
         reload(0);
-        assert_int_equal(file_bytes(), 0);
+        assert_int_equal(ram_bytes(), 0);
     }
 }
 

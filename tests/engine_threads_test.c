@@ -8,8 +8,6 @@
 
 #define CHAT "{\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]}"
 #define BRIEF "{\"prompt\":[5],\"temperature\":0}"
-#define ENDLESS "{\"prompt\":[5],\"max_tokens\":1000000,\"ignore_eos\":true}"
-#define GREETING "\"Hello there\""
 
 static void expect_greeting(void)
 {

@@ -1,4 +1,6 @@
 /* Sampled tokens to the bytes of a reply, streamed and whole. */
+#include "tests/support/allocations.h"
+#include "tests/support/random.h"
 #include "tests/support/tiny_service.h"
 
 #define CHAT MOE_ROUTE_CHAT
@@ -238,29 +240,9 @@ static void text_routes_answer_at_once(void **state)
     }
 }
 
-/* The sanitizers' own; absent from a plain build. */
-// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-__attribute__((weak)) int
-__sanitizer_install_malloc_and_free_hooks(void (*allocated)(const volatile void *, size_t),
-                                          void (*freed)(const volatile void *));
-
-static size_t allocations;
-
-static void count_allocation(const volatile void *memory, size_t size)
-{
-    (void)memory, (void)size;
-    allocations++;
-}
-
-static void ignore_release(const volatile void *memory)
-{
-    (void)memory;
-}
-
 static void streaming_a_token_allocates_nothing(void **state)
 {
-    if (!__sanitizer_install_malloc_and_free_hooks ||
-        !__sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_release))
+    if (!count_allocations())
         skip();
     moe_exchange *exchange = tiny_open(
         *state, CHAT, "{" HI ",'stream':true,'stop':'END','logprobs':true,'top_logprobs':1}");
@@ -276,28 +258,22 @@ static void streaming_a_token_allocates_nothing(void **state)
     moe_exchange_free(exchange);
 }
 
-static uint32_t next_random(uint32_t *seed, size_t below)
-{
-    *seed = *seed * 1664525 + 1013904223;
-    return (uint32_t)((*seed >> 8) % below);
-}
-
 /* Replaces one value, or now and then one byte, so that most results are still JSON. */
-static void mutate(moe_buf *body, uint32_t *seed)
+static void mutate(moe_buf *body, uint64_t *seed)
 {
     static const char *const values[] = {
         "null",  "true",      "0",         "-1",
         "16",    "0.5",       "1e308",     "[]",
         "{}",    "''",        "'\\u0000'", "[[1]]",
         "['a']", "'\\ud83d'", "[null]",    "-99999999999999999999"};
-    size_t from = next_random(seed, body->size), to = from + 1;
-    char byte[2] = {(char)(1 + next_random(seed, 255))};
+    size_t from = random_below(seed, body->size), to = from + 1;
+    char byte[2] = {(char)(1 + random_below(seed, 255))};
     const char *with = byte, *next = strpbrk(body->data + from, ":[");
-    if (next && next_random(seed, 8)) {
+    if (next && random_below(seed, 8)) {
         from = to = (size_t)(next + 1 - body->data);
         for (int depth = 0; to < body->size && (depth || !strchr(",]}", body->data[to])); to++)
             depth += !!strchr("[{", body->data[to]) - !!strchr("]}", body->data[to]);
-        with = values[next_random(seed, MOE_COUNT(values))];
+        with = values[random_below(seed, MOE_COUNT(values))];
     }
     moe_buf changed = {0};
     moe_buf_printf(&changed, "%.*s%s%s", (int)from, body->data, with, body->data + to);
@@ -305,7 +281,7 @@ static void mutate(moe_buf *body, uint32_t *seed)
     *body = changed;
 }
 
-static void answer_with_noise(moe_exchange *exchange, uint32_t *seed)
+static void answer_with_noise(moe_exchange *exchange, uint64_t *seed)
 {
     int count;
     const moe_task *tasks = moe_exchange_tasks(exchange, &count);
@@ -319,7 +295,7 @@ static void answer_with_noise(moe_exchange *exchange, uint32_t *seed)
             bool stopped = false;
             for (int i = 0; i < 4 && !stopped; i++) {
                 /* Not NUL: it would be a key of top_logprobs, which jansson cannot read. */
-                const int32_t token = 1 + (int32_t)next_random(seed, TINY_PIECES - 1);
+                const int32_t token = 1 + (int32_t)random_below(seed, TINY_PIECES - 1);
                 stopped = say_token(exchange, t, choice, token);
             }
             moe_exchange_finish(exchange, t, choice, MOE_FINISH_STOP, &timings);
@@ -348,13 +324,13 @@ static void mutated_bodies_get_a_reply_or_a_400(void **state)
         {MOE_ROUTE_TOKENIZE, "{'content':'é<s>','with_pieces':true,'add_special':true}"},
         {MOE_ROUTE_DETOKENIZE, "{'tokens':[1,200,258]}"},
     };
-    uint32_t seed = 1;
+    uint64_t seed = 1;
     int accepted = 0;
     for (int round = 0; round < 8000; round++) {
         const size_t which = (size_t)round % MOE_COUNT(originals);
         moe_buf body = {0};
         moe_buf_puts(&body, originals[which].body);
-        for (uint32_t changes = 1 + next_random(&seed, 2); changes; changes--)
+        for (uint32_t changes = 1 + random_below(&seed, 2); changes; changes--)
             mutate(&body, &seed);
 
         moe_error err;

@@ -1,5 +1,4 @@
 /* Several keys on one scheduler, with the fake forward pass and a fake clock. */
-#include "tests/run/fake_clients.h"
 #include "tests/run/random_clients.h"
 
 enum {
@@ -142,6 +141,8 @@ TEST(a_key_that_holds_all_memory_leaves_room_for_a_guest)
     assert_int_equal(seen.longest_gap, 1);
     for (int i = 1; i < world.client_count - 1; i++)
         cancel(&world.clients[i]);
+    run_until_idle();
+    assert_served(&world.clients[0]);
 }
 
 TEST(seats_go_by_weight)
@@ -299,8 +300,7 @@ TEST(a_small_paced_reply_keeps_its_pace_while_others_use_the_context)
 
 TEST(random_keys_paces_stalls_and_cancels)
 {
-    const char *rounds = getenv("MOE_TEST_ROUNDS");
-    for (int seed = 0; seed < (rounds ? atoi(rounds) : 150); seed++) {
+    for (int seed = 0; seed < 150; seed++) {
         srand48(seed);
         run_random_mix(random_quotas(300), seed % 2, between(2, 5));
     }

@@ -1,3 +1,4 @@
+/* The keys file: its options, its secrets, and the line and words of each mistake. */
 #include "engine/moe.h"
 #include "tests/support/checks.h"
 

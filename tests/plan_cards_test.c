@@ -1,22 +1,8 @@
 /* The planner on machines that have cards. */
 #include "tests/plan/planning.h"
+#include "tests/support/random.h"
 
 #define ROUNDS 60
-
-static const moe_engine_plan *const first = plans[0].engines;
-static const moe_placement *const placed = &plans[0].engines[0].capacity.placement;
-
-static void plan(uint64_t memory, const char *directives)
-{
-    if (allot_one(memory, directives) < 0)
-        fail_msg("%s: %s", directives, err.message);
-}
-
-static void refused(uint64_t memory, const char *directives, const char *part)
-{
-    assert_int_equal(allot_one(memory, directives), -1);
-    assert_contains(err.message, part);
-}
 
 static uint64_t unused_of(int card)
 {
@@ -367,8 +353,7 @@ TEST(a_card_is_short_by_exactly_what_is_said_and_advice_gives_up_little)
 static uint32_t roll(uint32_t sides)
 {
     static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(state >> 33) % sides;
+    return random_below(&state, sides);
 }
 
 /* Each directive is set one time in four. Returns false if they contradict each other. */

@@ -2,15 +2,6 @@
 #include "engine/plan/estimate.h"
 #include "tests/plan/planning.h"
 
-static const moe_engine_plan *const first = plans[0].engines;
-static const moe_placement *const placed = &plans[0].engines[0].capacity.placement;
-
-static void plan(uint64_t memory, const char *directives)
-{
-    if (allot_one(memory, directives) < 0)
-        fail_msg("%s: %s", directives, err.message);
-}
-
 TEST(a_small_card_gives_all_that_is_left_to_the_cache)
 {
     INSTALL(6144);

@@ -2,7 +2,6 @@
 #include "tests/plan/planning.h"
 
 static const moe_speculation *const chosen = &plans[0].quotas.speculation;
-static const moe_engine_plan *const first = plans[0].engines;
 
 static int allot_with_mtp(uint64_t memory, const char *directives)
 {

@@ -4,8 +4,6 @@
 #include "tests/run/host.h"
 
 #define BRIEF "{\"prompt\":[5,6,7],\"temperature\":0}"
-#define ENDLESS "{\"prompt\":[5],\"max_tokens\":1000000,\"ignore_eos\":true}"
-#define GREETING "\"Hello there\""
 
 static moe_job job_of(uint64_t key, double weight, uint64_t body_size)
 {

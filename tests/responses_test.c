@@ -65,11 +65,12 @@ static void an_assistants_items_make_one_turn(void **state)
             "{'type':'custom_tool_call','call_id':'c2','name':'patch','input':'*** {'},"
             "{'type':'function_call_output','call_id':'c1','output':'one'},"
             "{'type':'custom_tool_call_output','call_id':'c2','output':['two']}"),
-        TURNS("{'role':'assistant','reasoning_content':'why','content':'a\\n\\nb','tool_calls':"
-              "[" CHAT_CALL("c1", "mcp__db__get", "{'k':100}") "," CHAT_CALL(
-                  "c2", "patch",
-                  "{'input':'*** {'}") "]}," RESULT_TURN("c1", "'one'") "," RESULT_TURN("c2",
-                                                                                        "'two'")),
+        // clang-format off
+        TURNS("{'role':'assistant','reasoning_content':'why','content':'a\\n\\nb','tool_calls':["
+              CHAT_CALL("c1", "mcp__db__get", "{'k':100}") ","
+              CHAT_CALL("c2", "patch", "{'input':'*** {'}") "]},"
+              RESULT_TURN("c1", "'one'") "," RESULT_TURN("c2", "'two'")),
+        // clang-format on
         "*** {");
 }
 
@@ -146,15 +147,16 @@ static void odd_items_are_not_fatal(void **state)
 
 static void the_model_sees_all_tools_but_hosted_ones(void **state)
 {
+    // clang-format off
     assert_same(*state,
-                "{'tools':[" FUNCTION("f") ",{'type':'web_search'},{'type':'namespace','name':'ns',"
-                                           "'tools':[" FUNCTION("a") "," FUNCTION(
-                                               "b") "]}],'input':[{'type':'additional_tools','role'"
-                                                    ":'developer','tools':[" FUNCTION("g") "]}," ASK
-                                                                                           "]}",
-                "{'tools':[" CHAT_FUNCTION("f") "," CHAT_FUNCTION("ns__a") "," CHAT_FUNCTION(
-                    "ns__b") "," CHAT_FUNCTION("g") "],'messages':[" ASK "]}",
+                "{'tools':[" FUNCTION("f") ",{'type':'web_search'},"
+                "{'type':'namespace','name':'ns','tools':[" FUNCTION("a") "," FUNCTION("b") "]}],"
+                "'input':[{'type':'additional_tools','role':'developer',"
+                "'tools':[" FUNCTION("g") "]}," ASK "]}",
+                "{'tools':[" CHAT_FUNCTION("f") "," CHAT_FUNCTION("ns__a") ","
+                CHAT_FUNCTION("ns__b") "," CHAT_FUNCTION("g") "],'messages':[" ASK "]}",
                 "ns__b");
+    // clang-format on
 
     char *prompt =
         prompt_of(*state, MOE_ROUTE_RESPONSES,

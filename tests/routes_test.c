@@ -105,9 +105,7 @@ TEST(scanner_reports_a_name_that_does_not_fit)
 /* The same at every split. `quoted` has ' for ". */
 static uint64_t conversation_of(const char *quoted)
 {
-    char *body = strdup(quoted);
-    for (char *quote = body; (quote = strchr(quote, '\''));)
-        *quote = '"';
+    char *body = with_double_quotes(quoted);
     const size_t size = strlen(body);
     const uint64_t hash = scan_in_slices(body, 0, 1).conversation;
     for (size_t split = 0; split <= size; split++)

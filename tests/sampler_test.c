@@ -1,3 +1,4 @@
+/* Logits to a token: against transformers, against sorting, and under penalties and masks. */
 #include "engine/run/filters.h"
 #include "tests/support/checks.h"
 

@@ -1,4 +1,4 @@
-#include "tests/run/fake_clients.h"
+/* One key's requests on the fake forward pass: batching, memory, stalls and shortlists. */
 #include "tests/run/random_clients.h"
 
 /* With as much room to set aside as a plan ever gives. */
@@ -13,7 +13,7 @@ static void start(int context, int parallel, int batch)
 
 TEST(allocations_are_seen)
 {
-    if (!__sanitizer_install_malloc_and_free_hooks) {
+    if (!count_allocations()) {
         print_message("allocations are counted only under a sanitizer\n");
         skip();
     }

@@ -1,3 +1,4 @@
+/* A model's directives: what each one sets, and how each mistake is named. */
 #include "engine/run/settings.h"
 #include "tests/support/checks.h"
 #include "tests/support/directives.h"

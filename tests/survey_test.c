@@ -15,6 +15,7 @@
 #include "engine/files/mapping.h"
 #include "engine/model.h"
 #include "tests/run/model_file.h"
+#include "tests/support/scratch.h"
 
 #define MIB ((uint64_t)1 << 20)
 #define NOBODY 65534
@@ -44,10 +45,9 @@ static const char *copy_to_folder(const char *from, const char *name)
 /* Only its owner may enter the folder. It is beside the build, since /tmp may be RAM. */
 static int set_up(void **unused __attribute__((unused)))
 {
-    const char *build = getenv("MOE_BUILD");
     char built[PATH_MAX];
-    snprintf(built, sizeof(built), "%s/tests/mock_backend.so", build ? build : "build");
-    snprintf(folder, sizeof(folder), "%s/tests/survey_XXXXXX", build ? build : "build");
+    snprintf(built, sizeof(built), "%s/tests/mock_backend.so", build_folder());
+    snprintf(folder, sizeof(folder), "%s/tests/survey_XXXXXX", build_folder());
     if (!mkdtemp(folder))
         return -1;
     moe_library_open(&mock, copy_to_folder(built, "mock.so"));
@@ -56,11 +56,8 @@ static int set_up(void **unused __attribute__((unused)))
 
 static int tear_down(void **unused __attribute__((unused)))
 {
-    static const char *const names[] = {"mock.so", "model.gguf", "record"};
     moe_library_close(&mock);
-    for (int i = 0; i < MOE_COUNT(names); i++)
-        unlink(in_folder(names[i]));
-    return rmdir(folder);
+    return remove_tree(folder);
 }
 
 static void look_within(int patience_ms, const char *mode, moe_site site)

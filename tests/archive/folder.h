@@ -5,7 +5,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -13,13 +12,14 @@
 
 #include "engine/cache/archive.h"
 #include "tests/support/checks.h"
+#include "tests/support/scratch.h"
 
 #define BLOCK ((uint64_t)4096)
 #define ROOT 0 /* a group's, so in no entry */
 #define IN_FOLDER(name) cmocka_unit_test_setup_teardown(name, make_place, remove_place)
 
 static struct {
-    char path[256], folder[300];
+    char path[SCRATCH_PATH_SIZE], folder[300];
     moe_archive_options options;
     moe_archive *archive;
     char log[8192];
@@ -191,24 +191,11 @@ static inline void reopen_with_blocks(uint64_t blocks)
     reopen();
 }
 
-static inline int remove_one(const char *path, const struct stat *status, int kind, struct FTW *at)
-{
-    (void)status, (void)kind, (void)at;
-    return remove(path);
-}
-
-static inline int remove_tree(const char *path)
-{
-    return nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS);
-}
-
 static inline int make_place(void **unused __attribute__((unused)))
 {
     memset(&here, 0, sizeof(here));
     memset(&disk, 0, sizeof(disk));
-    const char *temporary = getenv("TMPDIR");
-    snprintf(here.path, sizeof(here.path), "%s/archive-XXXXXX", temporary ? temporary : "/tmp");
-    if (!mkdtemp(here.path))
+    if (!make_scratch(here.path))
         return -1;
     snprintf(here.folder, sizeof(here.folder), "%s/model", here.path);
     here.options = (moe_archive_options){.path = here.path,

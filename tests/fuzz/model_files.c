@@ -12,6 +12,7 @@
 
 #include "engine/base/utf8.h"
 #include "engine/model.h"
+#include "tests/support/scratch.h"
 
 #define SEPARATOR "\n#FILE"
 #define ZEROS_UNIT (16 << 10)
@@ -214,10 +215,8 @@ static int lowest_free_descriptor(int open_one)
 
 void fuzz_model_files(moe_str input, const char *const *names, size_t name_count, bool as_folder)
 {
-    const char *temporary = getenv("TMPDIR");
-    char folder[256], path[PATH_MAX] = "";
-    snprintf(folder, sizeof(folder), "%s/moe-fuzz-XXXXXX", temporary ? temporary : "/tmp");
-    REQUIRE(mkdtemp(folder));
+    char folder[SCRATCH_PATH_SIZE], path[PATH_MAX] = "";
+    REQUIRE(make_scratch(folder));
     const int fd = open(folder, O_RDONLY | O_DIRECTORY);
     REQUIRE(fd >= 0);
     do {

@@ -13,12 +13,12 @@
 #include "engine/base/numbers.h"
 #include "engine/files/mapping.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/random.h"
 
 static size_t below(size_t limit)
 {
     static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return limit ? (state >> 33) % limit : 0;
+    return random_below(&state, limit);
 }
 
 static moe_str read_file(const char *path)

@@ -109,6 +109,9 @@ static moe_allotment plans[MODELS];
 static moe_error err;
 static int culprit;
 
+static const moe_engine_plan *const first = plans[0].engines;
+static const moe_placement *const placed = &plans[0].engines[0].capacity.placement;
+
 /* Idle cards of these sizes in MiB, up to a 0. */
 static inline void install(const uint64_t *sizes)
 {
@@ -211,6 +214,18 @@ static inline int allot_one(uint64_t memory, const char *directives)
 {
     describe(0, directives);
     return allot(1, 8, memory);
+}
+
+static inline void plan(uint64_t memory, const char *directives)
+{
+    if (allot_one(memory, directives) < 0)
+        fail_msg("%s: %s", directives, err.message);
+}
+
+static inline void refused(uint64_t memory, const char *directives, const char *part)
+{
+    assert_int_equal(allot_one(memory, directives), -1);
+    assert_contains(err.message, part);
 }
 
 #endif

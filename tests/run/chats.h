@@ -3,6 +3,7 @@
 #define TESTS_RUN_CHATS_H
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/run/fake_clients.h"
@@ -91,6 +92,13 @@ static inline moe_quotas quotas_with(int context, int parallel, uint64_t cache_b
 static inline moe_cache *cache(void)
 {
     return moe_scheduler_cache(world.scheduler);
+}
+
+static inline uint64_t ram_bytes(void)
+{
+    struct stat status;
+    assert_int_equal(fstat(world.home.file, &status), 0);
+    return (uint64_t)status.st_blocks * 512;
 }
 
 static inline void forget_ram(void)

@@ -1,10 +1,10 @@
-/* A scheduler on the fake forward pass, and clients that check each token against a solitary run.
- */
+/* A scheduler on the fake forward pass, and clients that check each token against a run alone. */
 #ifndef TESTS_RUN_FAKE_CLIENTS_H
 #define TESTS_RUN_FAKE_CLIENTS_H
 
 #include "engine/run/sampler.h"
 #include "tests/run/fake_forward.h"
+#include "tests/support/allocations.h"
 
 #define MOST_TASKS 3
 #define MOST_CLIENTS 128
@@ -15,7 +15,6 @@ typedef struct reply {
     int32_t tokens[LONGEST_REPLY];
     int count;
     bool finished;
-    moe_finish finish;
     moe_timings timings;
 } reply;
 
@@ -45,24 +44,6 @@ static struct {
     bool stateless;
     double now, ms_a_token;
 } world;
-
-static volatile long allocations;
-
-/* Present under the sanitizers. */
-int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t),
-                                              void (*on_free)(const volatile void *))
-    __attribute__((weak));
-
-static void count_allocation(const volatile void *memory, size_t size)
-{
-    (void)memory, (void)size;
-    allocations++;
-}
-
-static void ignore_free(const volatile void *memory)
-{
-    (void)memory;
-}
 
 static double fake_clock(void)
 {
@@ -144,7 +125,6 @@ static void on_finish(moe_request *request, int task, int choice, moe_finish fin
     assert_true(stopped || full || to->count == of->max_tokens);
     assert_true(to->count <= of->max_tokens);
     to->finished = true;
-    to->finish = finish;
     to->timings = *timings;
 }
 
@@ -170,8 +150,7 @@ static void start_world(moe_quotas quotas)
         world.sampler = moe_sampler_new(&vocab);
         for (int i = 0; i < MOE_COUNT(world.text); i++)
             world.text[i] = (int32_t)(fake_mix(7, i) % FAKE_POISON);
-        if (__sanitizer_install_malloc_and_free_hooks)
-            __sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_free);
+        count_allocations();
     }
     quotas.logits = FAKE_TOKENS;
     quotas.page_bytes = sizeof(world.forward.pages[0]);
@@ -260,8 +239,7 @@ static void assert_served(const client *served)
     assert_string_equal(served->err.message, "");
 }
 
-/* For a run without cancels: each prompt once, each token of a reply but the last, and rejected
- * drafts. */
+/* With no cancels, the steps ran each prompt once, each reply but its end, and rejected drafts. */
 static inline void assert_all_served_without_waste(void)
 {
     long needed = 0;

@@ -11,6 +11,9 @@
 #include "engine/engine.h"
 #include "tests/run/model_file.h"
 
+#define ENDLESS "{\"prompt\":[5],\"max_tokens\":1000000,\"ignore_eos\":true}"
+#define GREETING "\"Hello there\""
+
 static struct {
     moe_model *model;
     moe_engine *engine;

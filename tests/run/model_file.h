@@ -10,11 +10,16 @@
 /* Only so that a fault ends the test instead of hanging it. */
 #define GIVE_UP_S 120
 
+static const char *build_folder(void)
+{
+    const char *build = getenv("MOE_BUILD");
+    return build ? build : "build";
+}
+
 static const char *model_path(void)
 {
     static char path[PATH_MAX];
-    const char *build = getenv("MOE_BUILD");
-    snprintf(path, sizeof(path), "%s/tests/hello.gguf", build ? build : "build");
+    snprintf(path, sizeof(path), "%s/tests/hello.gguf", build_folder());
     return path;
 }
 

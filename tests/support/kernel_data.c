@@ -8,6 +8,7 @@
 #include "engine/base/numbers.h"
 #include "engine/check/seeded.h"
 #include "kernels/blocks.h"
+#include "tests/support/random.h"
 
 static uint64_t state;
 static struct {
@@ -21,20 +22,14 @@ void data_seed(uint64_t seed)
     state = seed;
 }
 
-static uint32_t next_bits(void)
-{
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)(state >> 32);
-}
-
 int data_int(int low, int high)
 {
-    return low + (int)(next_bits() % (uint32_t)(high - low + 1));
+    return low + (int)(random_bits(&state) % (uint32_t)(high - low + 1));
 }
 
 float data_float(float low, float high)
 {
-    return low + (high - low) * (float)(next_bits() >> 8) * 0x1p-24f;
+    return low + (high - low) * (float)(random_bits(&state) >> 8) * 0x1p-24f;
 }
 
 static void remember(void *start, size_t mapped)
@@ -113,11 +108,12 @@ static void fill_block(moe_type type, uint8_t *block)
 {
     const int size = moe_types[type].block_bytes;
     if (type == MOE_E4M3) {
-        *block = (uint8_t)next_bits();
+        *block = (uint8_t)random_bits(&state);
         return;
     }
     if (moe_is_coded(type)) {
-        moe_seeded_row(&(moe_seed){next_bits()}, type, block, moe_types[type].block_values, 0.1f);
+        moe_seeded_row(&(moe_seed){random_bits(&state)}, type, block, moe_types[type].block_values,
+                       0.1f);
         fill_with_largest(type, block);
         return;
     }
@@ -129,7 +125,7 @@ static void fill_block(moe_type type, uint8_t *block)
     /* Now and then all bits are set, which gives the largest sums. */
     const int saturated = data_int(0, 15) == 0;
     for (int i = 0; i < size; i++)
-        block[i] = saturated ? 0xff : (uint8_t)next_bits();
+        block[i] = saturated ? 0xff : (uint8_t)random_bits(&state);
 
     moe_half *scales = (moe_half *)(type == MOE_Q6_K ? block + size - 2 : block);
     const float limit = type == MOE_Q4_0 ? 0.03f : type == MOE_Q8_0 ? 2e-3f : 1e-4f;
@@ -153,7 +149,7 @@ moe_matrix data_matrix(moe_type type, int rows, int cols, int ragged)
     moe_shape_plane(&matrix, ragged ? (int)(made % MOE_PLANE_VARIETIES) : 0);
     if (matrix.scale_stride) {
         uint8_t *plane = bytes_before_a_fault(moe_scale_bytes(&matrix));
-        moe_seeded_plane(&(moe_seed){next_bits()}, &matrix, plane, 0.1f);
+        moe_seeded_plane(&(moe_seed){random_bits(&state)}, &matrix, plane, 0.1f);
         matrix.scales = plane;
     }
     return matrix;

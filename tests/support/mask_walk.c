@@ -3,14 +3,9 @@
 #include <stdlib.h>
 
 #include "kernels/selection.h"
+#include "tests/support/random.h"
 
 #define BYTES 256
-
-static uint32_t draw(mask_walk *walk, int bound)
-{
-    walk->seed = walk->seed * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(walk->seed >> 33) % (uint32_t)bound;
-}
 
 /* Returns a token that is allowed, or -1. */
 static int32_t choose(mask_walk *walk, moe_match *match, uint32_t *mask, int32_t *allowed)
@@ -29,8 +24,8 @@ static int32_t choose(mask_walk *walk, moe_match *match, uint32_t *mask, int32_t
         walk->fault = "no byte can follow";
     if (!count)
         return -1;
-    const int first = count > bytes && draw(walk, 4) ? bytes : 0;
-    return allowed[first + draw(walk, count - first)];
+    const int first = count > bytes && random_below(&walk->seed, 4) ? bytes : 0;
+    return allowed[first + random_below(&walk->seed, count - first)];
 }
 
 bool walk_masks(mask_walk *walk, moe_match *match, int most_tokens, moe_buf *text)
@@ -39,7 +34,7 @@ bool walk_masks(mask_walk *walk, moe_match *match, int most_tokens, moe_buf *tex
     int32_t *allowed = calloc((size_t)walk->vocab->count, sizeof(*allowed));
     for (int i = 0; i < most_tokens && !walk->fault; i++) {
         const int32_t token = choose(walk, match, mask, allowed);
-        if (token < 0 || (moe_match_complete(match) && !draw(walk, 3)))
+        if (token < 0 || (moe_match_complete(match) && !random_below(&walk->seed, 3)))
             break;
         const moe_str piece = moe_token_bytes(walk->tokenizer, token);
         if (moe_match_feed(match, piece) != piece.size)

@@ -136,7 +136,7 @@ int tiny_teardown(void **state)
     return 0;
 }
 
-static char *with_double_quotes(const char *json)
+char *with_double_quotes(const char *json)
 {
     char *copy = strdup(json);
     for (char *quote = copy; (quote = strchr(quote, '\''));)

@@ -37,6 +37,8 @@ int tiny_teardown(void **state);
 
 /* In all of the following, JSON is written with ' for ". */
 
+char *with_double_quotes(const char *json); /* free() it */
+
 moe_exchange *tiny_try(const tiny_service *tiny, moe_route route, const char *body, moe_error *err);
 moe_exchange *tiny_open(const tiny_service *tiny, moe_route route, const char *body);
 
