@@ -9,6 +9,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/gpu.h"
 #include "kernels/kv.h"
+#include "tests/support/probe.h"
 
 typedef struct header {
     int32_t heads, kv_heads, head_size, rotary, adjacent_pairs, gated;
@@ -22,24 +23,18 @@ typedef struct array {
     uint64_t size;
 } array;
 
-static void fail(const char *why)
-{
-    fprintf(stderr, "%s\n", why);
-    exit(1);
-}
-
 /* An empty array is NULL. */
 static array take(moe_device *device)
 {
     array taken = {0};
     if (!fread(&taken.size, sizeof(taken.size), 1, stdin))
-        fail("an array is missing");
+        die("an array is missing");
     if (!taken.size)
         return taken;
-    void *host = malloc(taken.size);
+    void *host = allocate(taken.size, 1);
     taken.data = device->ops->allocate(device, taken.size);
-    if (!host || !taken.data || !fread(host, taken.size, 1, stdin))
-        fail("an array is cut short or too large");
+    if (!taken.data || !fread(host, taken.size, 1, stdin))
+        die("an array is cut short or too large");
     device->ops->write(device, taken.data, host, taken.size);
     free(host);
     return taken;
@@ -47,9 +42,7 @@ static array take(moe_device *device)
 
 static void give(moe_device *device, array given)
 {
-    void *host = malloc(given.size);
-    if (!host)
-        fail("out of RAM");
+    void *host = allocate(given.size, 1);
     device->ops->read(device, host, given.data, given.size);
     fwrite(host, given.size, 1, stdout);
     free(host);
@@ -71,14 +64,12 @@ static moe_device *open_device(const char *path, const header *shape)
                                .runs = shape->run_count};
     if (!path)
         return moe_cpu_open(&(moe_cpu_options){moe_cpu_best_tier(), 1, 1}, &limits);
-    moe_gpu_error err = {.message = "there is no card"};
+    moe_gpu_error err;
     moe_gpu_info cards[MOE_MAX_GPUS];
-    const moe_gpu_library *library = moe_gpu_load(path, &err);
-    moe_device *device = NULL;
-    if (library && library->list(cards, &err) > 0)
-        device = library->open(&(moe_gpu_options){.uuid = cards[0].uuid}, &limits, &err);
+    const moe_gpu_library *library = load_backend(path, cards, 1);
+    moe_device *device = library->open(&(moe_gpu_options){.uuid = cards[0].uuid}, &limits, &err);
     if (!device)
-        fail(err.message);
+        die("%s", err.message);
     return device;
 }
 
@@ -111,7 +102,7 @@ int main(int argc, char **argv)
     device->ops->attention(device, &layer, &step);
     const char *fault = device->ops->wait(device);
     if (fault)
-        fail(fault);
+        die("%s", fault);
     give(device, out);
     give(device, keys);
     give(device, values);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/probe.h"
 #include "tests/support/probe_gpus.h"
 
 static const char usage[] =
@@ -14,7 +15,7 @@ static const char usage[] =
     "  a N,N...          accept so many of each chunk's drafts\n"
     "  p TO,FROM         export a slot's pages, and import them as another's\n"
     "  m TO,FROM         the same with its state\n"
-    "A CHUNK is SLOT,PAST,DRAFTS,SAVE_AFTER,SAVE_SLOT,ID,ID... with no save after 0.\n";
+    "A CHUNK is SLOT,PAST,DRAFTS,SAVE_AFTER,SAVE_SLOT,ID,ID... with no save after 0.";
 
 #define SLOTS 4
 #define SLOT_PAGES 3
@@ -30,12 +31,6 @@ typedef struct probe {
     moe_error err;
 } probe;
 
-static _Noreturn void die(const char *why)
-{
-    fprintf(stderr, "drafts: %s\n", why);
-    exit(1);
-}
-
 static int read_numbers(char *text, int32_t *out, int room)
 {
     int count = 0;
@@ -48,7 +43,7 @@ static void print_step(probe *p, const moe_chunk *chunks, int count)
 {
     const float *logits = moe_forward_step(p->forward, chunks, count, &p->err);
     if (!logits)
-        die(p->err.message);
+        die("%s", p->err.message);
     for (const moe_chunk *chunk = chunks; chunk < chunks + count; chunk++)
         for (int i = 1; i <= chunk->outputs * p->vocab; i++)
             printf("%.9g%c", *logits++, i % p->vocab ? ' ' : '\n');
@@ -59,7 +54,7 @@ static void print_draft(probe *p, const moe_chunk *chunks, int count)
     int each;
     const moe_guess *guess = moe_forward_draft(p->forward, chunks, count, &each, &p->err);
     if (!guess)
-        die(p->err.message);
+        die("%s", p->err.message);
     for (int i = 1; i <= count * each; i++, guess++)
         printf("%d %.9g%c", guess->token, guess->logit, i % each ? ' ' : '\n');
 }
@@ -96,7 +91,7 @@ static void run_command(probe *p, char kind, char *text)
     int32_t n[SLOTS] = {0};
     read_numbers(text, n, SLOTS);
     if (kind == 'a' && moe_forward_accept(p->forward, n, &p->err))
-        die(p->err.message);
+        die("%s", p->err.message);
     if (kind == 'm') {
         moe_forward_export_state(p->forward, n[1], p->parcel);
         moe_forward_import_state(p->forward, n[0], p->parcel);
@@ -114,9 +109,9 @@ static void start(probe *p, const probe_gpus *gpus, const moe_weights *weights,
     const size_t size = moe_page_bytes(weights, MOE_F16, MOE_F16) + moe_state_bytes(weights);
     p->vocab = weights->shape.vocab;
     p->forward = probe_start(gpus, weights, capacity, &p->err);
-    p->parcel = malloc(size);
-    if (!p->forward || !p->parcel)
-        die(p->err.message);
+    p->parcel = allocate(size, 1);
+    if (!p->forward)
+        die("%s", p->err.message);
     memset(p->parcel, RUBBISH, size);
     for (int i = 0; i < capacity->pages; i++) {
         p->pages[i] = capacity->pages - 1 - i;
@@ -133,12 +128,11 @@ static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_pla
         {"cpu-kv", no_argument, NULL, 'k'},    {"backend", required_argument, NULL, 'b'},
         {"offload", no_argument, NULL, 'o'},   {0}};
     const char *mtp = NULL;
-    int32_t shares[2 * MOE_MAX_GPUS] = {0};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'm')
             mtp = optarg;
         else if (option == 'g')
-            placement->gpu_count = read_numbers(optarg, shares, 2 * MOE_MAX_GPUS) / 2;
+            probe_parse_gpus(placement, optarg);
         else if (option == 'k')
             placement->cpu_kv = true;
         else if (option == 'o')
@@ -146,15 +140,12 @@ static const char *read_options(int argc, char **argv, probe_gpus *gpus, moe_pla
         else if (option == 'b')
             gpus->backend = optarg;
         else
-            die(usage);
+            die("%s", usage);
     }
-    for (int i = 0; i < placement->gpu_count; i++) {
-        placement->layers[i] = shares[2 * i];
-        placement->expert_layers[i] = shares[2 * i + 1];
+    for (int i = 0; i < placement->gpu_count; i++)
         placement->cache_bytes[i] = 1 << 20;
-    }
     if (optind == argc)
-        die(usage);
+        die("%s", usage);
     return mtp;
 }
 
@@ -166,12 +157,12 @@ int main(int argc, char **argv)
                              SLOTS,       MOE_F16, MOE_F16, {moe_cpu_best_tier(), 2, 2},
                              .drafts = 40};
     const char *mtp = read_options(argc, argv, &gpus, &capacity.placement);
-    moe_checkpoint *model = moe_checkpoint_open(argv[optind], &p.err);
-    moe_checkpoint *block = model ? moe_checkpoint_open(mtp ? mtp : argv[optind], &p.err) : NULL;
-    moe_weights *trunk = block ? moe_weights_bind(model, &p.err) : NULL;
-    moe_weights *weights = trunk ? moe_weights_bind_mtp(trunk, block, &p.err) : NULL;
+    moe_checkpoint *model;
+    moe_weights *trunk = open_weights(argv[optind], &model);
+    moe_checkpoint *block = moe_checkpoint_open(mtp ? mtp : argv[optind], &p.err);
+    moe_weights *weights = block ? moe_weights_bind_mtp(trunk, block, &p.err) : NULL;
     if (!weights)
-        die(p.err.message);
+        die("%s", p.err.message);
 
     start(&p, &gpus, weights, &capacity);
     for (int i = optind + 1; i + 1 < argc; i += 2)

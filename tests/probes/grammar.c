@@ -19,6 +19,7 @@
 #include "engine/chat/reply.h"
 #include "kernels/selection.h"
 #include "tests/support/mask_walk.h"
+#include "tests/support/probe.h"
 
 #define WALK_TOKENS 300
 
@@ -194,7 +195,7 @@ static json_t *answer(const mask_walk *walk, const json_t *request)
     return out;
 }
 
-static int serve(const mask_walk *walk)
+static void serve(const mask_walk *walk)
 {
     char *line = NULL;
     size_t capacity = 0;
@@ -208,28 +209,24 @@ static int serve(const mask_walk *walk)
         json_decref(request);
     }
     free(line);
-    return 0;
 }
 
 int main(int argc, char **argv)
 {
-    FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
-    char *text = NULL;
-    const ssize_t size = file ? getdelim(&text, &(size_t){0}, '\0', file) : -1;
+    if (argc != 2)
+        die("usage: grammar TOKENIZER_JSON");
+    moe_buf file = read_file(argv[1]);
     moe_error err;
     moe_vocab vocab;
-    if (size < 0 ||
-        moe_vocab_from_json(&vocab, (moe_str){text, (size_t)size}, (moe_str){0}, 0, &err))
-        abort();
-    fclose(file);
-    free(text);
+    if (moe_vocab_from_json(&vocab, moe_buf_str(&file), (moe_str){0}, 0, &err))
+        die("%s", err.message);
+    moe_buf_free(&file);
 
     moe_tokenizer *tokenizer = moe_tokenizer_new(&vocab, &err);
     moe_lexicon *lexicon = moe_lexicon_new(&vocab, tokenizer, &err);
-    const int status =
-        serve(&(mask_walk){.vocab = &vocab, .tokenizer = tokenizer, .lexicon = lexicon});
+    serve(&(mask_walk){.vocab = &vocab, .tokenizer = tokenizer, .lexicon = lexicon});
     moe_lexicon_free(lexicon);
     moe_tokenizer_free(tokenizer);
     moe_vocab_free(&vocab);
-    return status;
+    return 0;
 }

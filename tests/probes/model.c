@@ -32,7 +32,7 @@ static json_t *any_text(const char *text, size_t size)
 {
     moe_buf valid = {0};
     moe_utf8_repair(&valid, text, size);
-    json_t *value = json_stringn(valid.data ? valid.data : "", valid.size);
+    json_t *value = moe_json_text(moe_buf_str(&valid));
     moe_buf_free(&valid);
     return value;
 }

@@ -1,10 +1,10 @@
 /* Prints the best token that a sieve of a model's head finds for each row of floats in a file. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "engine/model/sieve.h"
 #include "engine/model/weights.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/support/probe.h"
 
 static void print_best(moe_device *cpu, const moe_sieve *sieve, const float *row)
 {
@@ -36,15 +36,13 @@ static int sift_rows(const moe_matrix *head, FILE *rows)
 
 int main(int argc, char **argv)
 {
-    moe_error err = {.message = "usage: sieve MODEL ROWS"};
-    moe_checkpoint *model = argc == 3 ? moe_checkpoint_open(argv[1], &err) : NULL;
-    moe_weights *weights = model ? moe_weights_bind(model, &err) : NULL;
-    FILE *rows = weights ? fopen(argv[2], "rb") : NULL;
-    const int status = rows ? sift_rows(&weights->head, rows) : 1;
-    if (rows)
-        fclose(rows);
-    else
-        fprintf(stderr, "%s\n", err.message);
+    FILE *rows = argc == 3 ? fopen(argv[2], "rb") : NULL;
+    if (!rows)
+        die("usage: sieve MODEL ROWS");
+    moe_checkpoint *model;
+    moe_weights *weights = open_weights(argv[1], &model);
+    const int status = sift_rows(&weights->head, rows);
+    fclose(rows);
     moe_weights_free(weights);
     moe_checkpoint_close(model);
     return status;

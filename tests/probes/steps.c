@@ -9,6 +9,7 @@
 #include "engine/base/numbers.h"
 #include "engine/files/reader.h"
 #include "engine/model/forward.h"
+#include "tests/support/probe.h"
 
 #define EVERY_WIDTH_UP_TO 300 /* past the last at which a kernel is chosen */
 
@@ -21,17 +22,6 @@ typedef struct sweep {
 } sweep;
 
 static const moe_gpu_library *loaded;
-
-static _Noreturn void die(const char *why)
-{
-    fprintf(stderr, "steps: %s\n", why);
-    exit(1);
-}
-
-static int number(const char *text)
-{
-    return (int)strtol(text, NULL, 10);
-}
 
 static const void *place_nothing(moe_device *device, const void *data, size_t size)
 {
@@ -74,30 +64,23 @@ static void retype_all(moe_weights *weights, moe_type type)
             &w->deltanet.mixed,  &w->deltanet.gate, &w->deltanet.alpha,  &w->deltanet.beta,
             &w->deltanet.out,    &w->dense_gate,    &w->router,
         };
-        for (int i = 0; i < MOE_COUNT(matrices); i++) {
+        for (int i = 0; i < MOE_COUNT(matrices); i++)
             retype(matrices[i], type);
-        }
         retype_mlp(&w->dense, type);
-        for (int i = 0; w->experts && i < weights->shape.experts; i++) {
+        for (int i = 0; w->experts && i < weights->shape.experts; i++)
             retype_mlp((moe_mlp *)&w->experts[i], type);
-        }
     }
 }
 
 static moe_forward *start(const char *backend, const moe_weights *weights, const moe_capacity *room)
 {
-    moe_gpu_error why = {.message = "there is no card"};
     moe_gpu_info cards[MOE_MAX_GPUS];
-    loaded = moe_gpu_load(backend, &why);
-    if (!loaded || loaded->list(cards, &why) < 1) {
-        die(why.message);
-    }
+    loaded = load_backend(backend, cards, 1);
     moe_error err;
     moe_gpus gpus = {&(moe_gpu_library){.open = open_without_uploads}, .uuids = {cards[0].uuid}};
     moe_forward *forward = moe_forward_new(weights, room, &gpus, &err);
-    if (!forward) {
-        die(err.message);
-    }
+    if (!forward)
+        die("%s", err.message);
     return forward;
 }
 
@@ -116,13 +99,10 @@ static void step(sweep *s, int tokens, int runs, int each, int end)
     moe_error err;
     moe_shortlisting *asked = moe_forward_shortlisting(s->forward);
     const int failed = moe_forward_start(s->forward, s->chunks, runs, &err);
-    for (int row = 0; row < runs; row++) {
+    for (int row = 0; row < runs; row++)
         asked->filters[asked->filter_count++] = (moe_filter){.row = row, .top_k = 1, .mask = -1};
-    }
-    if (failed || moe_forward_finish(s->forward, &err)) {
-        fprintf(stderr, "steps: with %d tokens in %d runs, ending at %d:\n", tokens, runs, end);
-        die(err.message);
-    }
+    if (failed || moe_forward_finish(s->forward, &err))
+        die("with %d tokens in %d runs, ending at %d: %s", tokens, runs, end, err.message);
     s->steps++;
 }
 
@@ -137,9 +117,8 @@ static int next_size(int size, int most)
 static void sweep_all(sweep *s)
 {
     const int context = s->room.pages * MOE_PAGE_TOKENS;
-    for (int tokens = 1; tokens <= s->room.tokens && tokens <= EVERY_WIDTH_UP_TO; tokens++) {
+    for (int tokens = 1; tokens <= s->room.tokens && tokens <= EVERY_WIDTH_UP_TO; tokens++)
         step(s, tokens, moe_least(tokens, s->room.runs), 1, context);
-    }
     for (int tokens = 1; tokens; tokens = next_size(tokens, s->room.tokens)) {
         for (int runs = 1; runs && runs <= tokens; runs = next_size(runs, s->room.runs)) {
             for (int end = context; end; end /= 64) {
@@ -152,35 +131,26 @@ static void sweep_all(sweep *s)
 
 int main(int argc, char **argv)
 {
-    if (argc != 6 && argc != 7) {
+    if (argc != 6 && argc != 7)
         die("usage: steps BACKEND MODEL CONTEXT BATCH PARALLEL [TYPE]");
-    }
-    moe_error err;
-    moe_checkpoint *checkpoint = moe_checkpoint_open(argv[2], &err);
-    moe_weights *weights = checkpoint ? moe_weights_bind(checkpoint, &err) : NULL;
-    if (!weights) {
-        die(err.message);
-    }
-    if (argc == 7) {
+    moe_checkpoint *checkpoint;
+    moe_weights *weights = open_weights(argv[2], &checkpoint);
+    if (argc == 7)
         retype_all(weights, moe_type_named(argv[6]));
-    }
     weights->embedding = weights->head; /* which leaves the CPU nothing to compute */
-    const int layers = weights->shape.layers, parallel = number(argv[5]);
-    sweep s = {.room = {.tokens = number(argv[4]),
+    const int layers = weights->shape.layers, parallel = parse_number(argv[5], 0);
+    sweep s = {.room = {.tokens = parse_number(argv[4], 0),
                         .runs = parallel,
                         .outputs = parallel,
-                        .pages = number(argv[3]) / MOE_PAGE_TOKENS,
+                        .pages = parse_number(argv[3], 0) / MOE_PAGE_TOKENS,
                         .slots = parallel,
                         .key_type = MOE_Q8_0,
                         .value_type = MOE_Q8_0,
                         .cpu = {.tier = moe_cpu_best_tier(), .threads = 1},
                         .placement = {1, {layers}, .expert_layers = {layers}}}};
-    s.chunks = calloc(parallel, sizeof *s.chunks);
-    s.tokens = calloc(s.room.tokens, sizeof *s.tokens);
-    s.pages = calloc(s.room.pages, sizeof *s.pages);
-    if (!s.chunks || !s.tokens || !s.pages) {
-        die("out of memory");
-    }
+    s.chunks = allocate(parallel, sizeof *s.chunks);
+    s.tokens = allocate(s.room.tokens, sizeof *s.tokens);
+    s.pages = allocate(s.room.pages, sizeof *s.pages);
     s.forward = start(argv[1], weights, &s.room);
     sweep_all(&s);
     printf("%d\n", s.steps);

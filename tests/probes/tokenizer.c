@@ -11,20 +11,9 @@
 
 #include "engine/base/json.h"
 #include "engine/text/tokenizer.h"
+#include "tests/support/probe.h"
 
 #define MAX_STRETCHES 64
-
-static moe_str read_file(const char *path, moe_buf *buf)
-{
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        abort();
-    char block[1 << 16];
-    while (!feof(file) && !ferror(file))
-        moe_buf_add(buf, block, fread(block, 1, sizeof(block), file));
-    fclose(file);
-    return (moe_str){buf->data, buf->size};
-}
 
 static json_t *list_of(const moe_str *strings, int count)
 {
@@ -116,9 +105,9 @@ int main(int argc, char **argv)
         return 2;
     moe_error err;
     moe_vocab vocab;
-    moe_buf main_file = {0}, config_file = {0};
-    int result = moe_vocab_from_json(&vocab, read_file(argv[2], &main_file),
-                                     argc > 3 ? read_file(argv[3], &config_file) : (moe_str){0},
+    moe_buf main_file = read_file(argv[2]),
+            config_file = argc > 3 ? read_file(argv[3]) : (moe_buf){0};
+    int result = moe_vocab_from_json(&vocab, moe_buf_str(&main_file), moe_buf_str(&config_file),
                                      (int)strtol(argv[1], NULL, 10), &err);
     moe_buf_free(&main_file);
     moe_buf_free(&config_file);
