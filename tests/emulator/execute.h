@@ -26,26 +26,17 @@ typedef struct {
     const struct emu_program *program;
 } emu_kernel;
 
-/* A __device__ or __constant__ variable. Its device address is the value of `bytes`. */
-typedef struct {
-    const char *name;
-    void *bytes;
-    size_t size;
-} emu_variable;
-
 /*
  * NULL if no translated file has the name. The files register themselves in constructors that run
  * before those without a priority, such as nvcc's.
  */
 const emu_kernel *emu_kernel_find(const char *name);
-const emu_variable *emu_variable_find(const char *name);
 
-/* One allocation. Device addresses lie above 4 GiB: lower ones stand for shared and local memory.
- */
+/* One allocation. It lies above 4 GiB: lower addresses stand for shared and local memory. */
 typedef struct {
     uint64_t start, size;
     void *bytes; /* where the executor finds `start`; it may be another mapping of that memory */
-    bool readable, writable;
+    bool writable;
 } emu_region;
 
 /*
@@ -87,11 +78,7 @@ typedef enum {
 
 typedef struct {
     emu_fault_kind kind;
-    const char *kernel;
-    const char *file; /* of the CUDA source; "" without -lineinfo */
-    int line;
-    uint32_t block[3], thread[3];
-    char message[1024]; /* one line that says all of the above, and what was wrong */
+    char message[1024]; /* one line: the source line, what was wrong, the thread and the kernel */
 } emu_fault;
 
 typedef struct {
@@ -100,6 +87,16 @@ typedef struct {
     uint64_t sector_bytes;  /* the whole sectors that each read of a warp touches */
     uint64_t fetched_bytes; /* of those, the ones that its block had not read lately */
 } emu_counters;
+
+/* SplitMix64: mixes a state that grows by EMU_RANDOM_STEP at each draw. */
+#define EMU_RANDOM_STEP 0x9e3779b97f4a7c15
+
+static inline uint64_t emu_mixed(uint64_t bits)
+{
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
 
 /* Whether approximate instructions err as much as a card's may. Set it before any launch. */
 extern bool emu_rough __attribute__((visibility("hidden")));

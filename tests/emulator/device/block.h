@@ -38,7 +38,7 @@ typedef struct {
     uint8_t *bytes;
     uint32_t lane_stride; /* not 0 if each thread has its own */
     emu_space space;
-    bool readable, writable;
+    bool writable;
     const char *name; /* NULL for an allocation */
     span_history history;
 } span;

@@ -36,13 +36,11 @@ __attribute__((destructor)) static void free_spare(void)
     free_block(atomic_exchange(&spare, NULL));
 }
 
-static _Noreturn void fail_for_memory(block_state *block)
+static void note_lack_of_memory(emu_fault *fault, const emu_launch *launch)
 {
-    *block->fault = (emu_fault){
-        .kind = EMU_FAULT_HOST_MEMORY, .kernel = block->launch->kernel->name, .file = ""};
-    snprintf(block->fault->message, sizeof(block->fault->message),
-             "the emulator ran out of memory in %s", block->fault->kernel);
-    longjmp(block->failed, 1);
+    fault->kind = EMU_FAULT_HOST_MEMORY;
+    snprintf(fault->message, sizeof(fault->message), "the emulator ran out of memory in %.200s",
+             launch->kernel->name);
 }
 
 void *emu_reserve(block_state *block, buffer *memory, size_t size)
@@ -51,8 +49,10 @@ void *emu_reserve(block_state *block, buffer *memory, size_t size)
         return memory->bytes;
     size = (size + memory->size) / CACHE_LINE * CACHE_LINE + CACHE_LINE;
     uint8_t *bytes = aligned_alloc(CACHE_LINE, size);
-    if (!bytes)
-        fail_for_memory(block);
+    if (!bytes) {
+        note_lack_of_memory(block->fault, block->launch);
+        longjmp(block->failed, 1);
+    }
     if (memory->bytes)
         memcpy(bytes, memory->bytes, memory->size);
     memset(bytes + memory->size, 0, size - memory->size);
@@ -71,14 +71,7 @@ void emu_fail(emu_warp *warp, int lane, emu_fault_kind kind, const char *format,
     block_state *block = state_of(warp)->block;
     const emu_place *place = &block->program->module->places[state_of(warp)->op->place];
     emu_fault *fault = block->fault;
-    *fault = (emu_fault){.kind = kind,
-                         .kernel = warp->launch->kernel->name,
-                         .file = place->file,
-                         .line = place->line};
-    for (int axis = 0; axis < 3; axis++) {
-        fault->block[axis] = warp->block[axis];
-        fault->thread[axis] = warp->thread[axis][lane];
-    }
+    fault->kind = kind;
 
     char what[400], outer[160] = "";
     va_list arguments;
@@ -88,18 +81,16 @@ void emu_fail(emu_warp *warp, int lane, emu_fault_kind kind, const char *format,
     if (place->outer_line)
         snprintf(outer, sizeof(outer), " (from %s:%d)", place->outer_file, place->outer_line);
     snprintf(fault->message, sizeof(fault->message),
-             "%.120s:%d%s: %s, in thread (%u,%u,%u) of block (%u,%u,%u) of %.200s", fault->file,
-             fault->line, outer, what, fault->thread[0], fault->thread[1], fault->thread[2],
-             fault->block[0], fault->block[1], fault->block[2], fault->kernel);
+             "%.120s:%d%s: %s, in thread (%u,%u,%u) of block (%u,%u,%u) of %.200s", place->file,
+             place->line, outer, what, warp->thread[0][lane], warp->thread[1][lane],
+             warp->thread[2][lane], warp->block[0], warp->block[1], warp->block[2],
+             warp->launch->kernel->name);
     longjmp(block->failed, 1);
 }
 
 static uint64_t next_random(block_state *block)
 {
-    uint64_t bits = block->random += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
+    return emu_mixed(block->random += EMU_RANDOM_STEP);
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b)
@@ -249,10 +240,7 @@ bool emu_execute(const emu_launch *launch, emu_counters *counters, emu_fault *fa
 {
     block_state *block = atomic_exchange(&spare, NULL);
     if (!block && !(block = calloc(1, sizeof(*block)))) {
-        *fault = (emu_fault){.kind = EMU_FAULT_HOST_MEMORY,
-                             .kernel = launch->kernel->name,
-                             .file = "",
-                             .message = "the emulator ran out of memory"};
+        note_lack_of_memory(fault, launch);
         return false;
     }
     block->launch = launch;

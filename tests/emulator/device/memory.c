@@ -29,7 +29,6 @@ void emu_map_windows(block_state *block)
             .bytes = memory + window->offset,
             .lane_stride = private ? program->local_bytes : 0,
             .space = window->space,
-            .readable = true,
             .writable = window->space != EMU_PARAM,
             .name = window->name,
         };
@@ -47,7 +46,6 @@ static bool find_new_region(const block_state *block, uint64_t address, span *fo
                         .size = variable->size,
                         .bytes = variable->bytes,
                         .space = module->globals[i].space,
-                        .readable = true,
                         .writable = module->globals[i].space == EMU_GLOBAL,
                         .name = variable->name};
         return true;
@@ -59,7 +57,6 @@ static bool find_new_region(const block_state *block, uint64_t address, span *fo
                     .size = region.size,
                     .bytes = region.bytes,
                     .space = EMU_GLOBAL,
-                    .readable = region.readable,
                     .writable = region.writable};
     return true;
 }
@@ -112,8 +109,7 @@ typedef struct {
 
 static bool permits(const span *in, const request *access)
 {
-    return in->space & access->spaces && (in->readable || access->kind == ACCESS_WRITE) &&
-           (in->writable || access->kind == ACCESS_READ);
+    return in->space & access->spaces && (in->writable || access->kind == ACCESS_READ);
 }
 
 static span *check_lane(warp_state *warp, const request *access, int lane, uint64_t address)

@@ -158,8 +158,7 @@ LANE_FUNCTION float sticky(double value)
     return f32_value((f32_bits(nearest) - above) | above | below);
 }
 
-/* Of 16-bit numbers, whose product is exact. An addend too small for a double still breaks a tie.
- */
+/* Of 16-bit numbers, with an exact product. An addend too small for a double still breaks ties. */
 LANE_FUNCTION float sticky_fma(float a, float b, float c)
 {
     const double product = (double)a * b, sum = product + c, added = sum - product;

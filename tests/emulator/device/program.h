@@ -93,6 +93,13 @@ typedef struct {
     bool wide;
 } emu_constant;
 
+/* A __device__ or __constant__ variable. Its device address is the value of `bytes`. */
+typedef struct {
+    const char *name;
+    void *bytes;
+    size_t size;
+} emu_variable;
+
 typedef struct {
     emu_variable variable;
     emu_space space;

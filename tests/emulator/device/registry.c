@@ -19,12 +19,3 @@ const emu_kernel *emu_kernel_find(const char *name)
                 return &module->kernels[i];
     return NULL;
 }
-
-const emu_variable *emu_variable_find(const char *name)
-{
-    for (const emu_module *module = modules; module; module = module->next)
-        for (int i = 0; i < module->global_count; i++)
-            if (!strcmp(module->globals[i].variable.name, name))
-                return &module->globals[i].variable;
-    return NULL;
-}

@@ -20,7 +20,7 @@ static bool find_buffer(void *context, uint64_t address, emu_region *region)
     const test_launch *test = context;
     for (int i = 0; i < BUFFERS; i++) {
         *region = (emu_region){(uintptr_t)test->buffers[i], test->sizes[i], test->buffers[i],
-                               .readable = true, .writable = i > 0};
+                               .writable = i > 0};
         if (address - region->start < region->size)
             return true;
     }

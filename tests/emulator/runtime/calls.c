@@ -80,26 +80,17 @@ cudaError_t emu_break(emu_card *card, cudaError_t status, const char *format, ..
     return card->sticky = status;
 }
 
-/* SplitMix64. */
 uint64_t emu_random(void)
 {
     static uint64_t draws;
-    uint64_t bits = emu_settings.seed * 0xd1342543de82ef95 + ++draws * 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
+    return emu_mixed(emu_settings.seed * 0xd1342543de82ef95 + ++draws * EMU_RANDOM_STEP);
 }
 
 /* A sticky error shows here only after a call has returned it. */
-cudaError_t cudaPeekAtLastError(void)
-{
-    emu_enter(__func__, EMU_NEEDS_NOTHING);
-    return emu_leave(emu_driver_status() ?: last_error);
-}
-
 cudaError_t cudaGetLastError(void)
 {
-    const cudaError_t status = cudaPeekAtLastError();
+    emu_enter(__func__, EMU_NEEDS_NOTHING);
+    const cudaError_t status = emu_leave(emu_driver_status() ?: last_error);
     last_error = cudaSuccess;
     return status;
 }

@@ -4,9 +4,8 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "tests/emulator/execute.h"
+#include "tests/emulator/device/numbers.h"
 #include "tests/emulator/runtime/report.h"
 
 #define LANES 8 /* partial sums, which the compiler makes a vector */
@@ -14,37 +13,6 @@
 size_t emu_element_bytes(cudaDataType type)
 {
     return type == CUDA_R_8I ? 1 : type == CUDA_R_16F || type == CUDA_R_16BF ? 2 : 4;
-}
-
-static float from_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof(value));
-    return value;
-}
-
-static float from_half(uint32_t bits)
-{
-    const uint32_t rest = bits & 0x7fff;
-    const float size = rest >= 0x7c00  ? from_bits(0x7f800000 | rest << 13)
-                       : rest < 0x0400 ? (float)rest * 0x1p-24F
-                                       : from_bits((rest << 13) + ((127U - 15) << 23));
-    return bits & 0x8000 ? -size : size;
-}
-
-/* Rounds to even, in a 16-bit format with `mantissa` bits after the point. */
-static uint16_t narrow(float value, int mantissa)
-{
-    const int bias = (1 << (14 - mantissa)) - 1, infinity = (2 * bias + 1) << mantissa;
-    if (isnan(value))
-        return 0x7fff;
-    const int sign = signbit(value) ? 0x8000 : 0;
-    if (isinf(value))
-        return sign | infinity;
-    const int exponent = value == 0 || ilogbf(value) < 1 - bias ? 1 - bias : ilogbf(value);
-    const int bits =
-        ((exponent + bias - 1) << mantissa) + (int)rintf(ldexpf(fabsf(value), mantissa - exponent));
-    return sign | (bits < infinity ? bits : infinity);
 }
 
 static inline double element(const emu_matrix *matrix, size_t at)
@@ -55,9 +23,9 @@ static inline double element(const emu_matrix *matrix, size_t at)
     case CUDA_R_32I:
         return ((const int32_t *)matrix->bytes)[at];
     case CUDA_R_16F:
-        return from_half(((const uint16_t *)matrix->bytes)[at]);
+        return f16_value(((const uint16_t *)matrix->bytes)[at]);
     case CUDA_R_16BF:
-        return from_bits((uint32_t)((const uint16_t *)matrix->bytes)[at] << 16);
+        return bf16_value(((const uint16_t *)matrix->bytes)[at]);
     default:
         return ((const float *)matrix->bytes)[at];
     }
@@ -69,8 +37,10 @@ static void store(const emu_matrix *matrix, size_t at, double value)
         ((int32_t *)matrix->bytes)[at] = (int32_t)(int64_t)value;
     else if (matrix->type == CUDA_R_32F)
         ((float *)matrix->bytes)[at] = (float)value;
+    else if (matrix->type == CUDA_R_16F)
+        ((uint16_t *)matrix->bytes)[at] = f16_bits((float)value);
     else
-        ((uint16_t *)matrix->bytes)[at] = narrow((float)value, matrix->type == CUDA_R_16F ? 10 : 7);
+        ((uint16_t *)matrix->bytes)[at] = bf16_bits((float)value);
 }
 
 /* `count` lines of k floats, each padded with zeros to `padded`. */
@@ -104,8 +74,7 @@ static double serial_dot(const float *a, const float *b, size_t count)
     return sum;
 }
 
-/* As the first tensor cores add: four products at a time, cut off at the largest term's last bit.
- */
+/* As the first tensor cores add: four products at a time, cut at the largest term's last bit. */
 static double truncating_dot(const float *a, const float *b, size_t count)
 {
     float sum = 0;

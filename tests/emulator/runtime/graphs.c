@@ -1,5 +1,4 @@
-/* Graphs of one stream. Capturing keeps work in place of queueing it, and a launch queues copies.
- */
+/* Graphs of one stream. Capturing keeps work from the queue, and a launch queues copies of it. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -133,7 +133,7 @@ static cudaError_t allocate(void **pointer, size_t size)
         return cudaErrorMemoryAllocation;
     *pointer = (char *)map(NULL, size + 2 * GAP, PROT_NONE, -1) + GAP + ALIGNMENT;
     add_block(EMU_MEMORY_DEVICE, card,
-              (emu_region){(uintptr_t)*pointer, size, map_unwritten(size), true, true});
+              (emu_region){(uintptr_t)*pointer, size, map_unwritten(size), true});
     return cudaSuccess;
 }
 
@@ -152,7 +152,7 @@ static cudaError_t pin(void **pointer, size_t size, unsigned flags)
         return cudaErrorMemoryAllocation;
     *pointer = map_unwritten(size);
     add_block(EMU_MEMORY_PINNED, flags & cudaHostAllocPortable ? NULL : emu_current_card(),
-              (emu_region){(uintptr_t)*pointer, size, *pointer, true, true});
+              (emu_region){(uintptr_t)*pointer, size, *pointer, true});
     emu_report("pinning", "\"bytes\":%zu", size);
     return cudaSuccess;
 }

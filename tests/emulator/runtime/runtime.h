@@ -100,7 +100,7 @@ static inline void *emu_bytes(const emu_block *block, uint64_t address)
 typedef struct emu_work {
     struct emu_work *next;
     void (*run)(struct emu_work *work, emu_card *card);
-    /* These three are for work that a graph can hold. The first is called at each queueing. */
+    /* These are for work that a graph can hold. The first is called at each queueing. */
     void (*count)(struct emu_work *work);
     size_t size;
     bool replayed;

@@ -1,5 +1,4 @@
-/* Faults injected into launches: a sticky error, a hang, and a kernel that is slow or silently
- * wrong. */
+/* Faults injected into launches: a sticky error, a hang, and a slow or silently wrong kernel. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

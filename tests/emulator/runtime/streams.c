@@ -84,13 +84,6 @@ void emu_drain(const emu_card *card)
             run_until(stream, stream->queued);
 }
 
-static cudaError_t synchronized(const emu_card *card)
-{
-    emu_totals.synchronizations++;
-    emu_report_totals();
-    return card->sticky;
-}
-
 static cudaError_t known_stream(cudaStream_t stream)
 {
     if (!stream)
@@ -154,7 +147,9 @@ static cudaError_t wait_for(cudaStream_t stream, uint64_t count)
     if (!stream)
         return cudaSuccess;
     run_until(stream, count);
-    return synchronized(stream->card);
+    emu_totals.synchronizations++;
+    emu_report_totals();
+    return stream->card->sticky;
 }
 
 /* Each question moves the stream on, so that a loop of them ends. */
@@ -174,17 +169,6 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 cudaError_t cudaStreamQuery(cudaStream_t stream)
 {
     return EMU_CALL(EMU_NEEDS_CONTEXT, known_stream(stream) ?: ask_about(stream, stream->queued));
-}
-
-static cudaError_t wait_for_card(void)
-{
-    emu_drain(emu_current_card());
-    return synchronized(emu_current_card());
-}
-
-cudaError_t cudaDeviceSynchronize(void)
-{
-    return EMU_CALL(EMU_NEEDS_CONTEXT, wait_for_card());
 }
 
 static cudaError_t make_event(cudaEvent_t *event)
