@@ -65,6 +65,7 @@ HOST_BUGS = {
     "graph_never_launched": (WRONG, None),
     "graph_with_stale_argument": (WRONG, None),
     "wait_while_capturing": ("error 900", "being captured"),
+    "gemm_while_capturing": (CUBLAS_FAILED, "being captured"),
     "destroyed_graph": (INVALID, "graph was destroyed"),
 }
 BUGS = KERNEL_BUGS | HOST_BUGS

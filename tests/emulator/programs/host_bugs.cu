@@ -254,13 +254,19 @@ static bool opt_in_beyond_card(bool bug)
 }
 
 /* The ramp, as a column, times its own third number. */
-static bool doubles_by_gemm(cublasHandle_t handle, cudaStream_t stream, int lda, int out_count)
+static void queue_doubling(cublasHandle_t handle, float *out, const float *values, int lda)
 {
-    const float one = 1, zero = 0, *values = ramp_on_card(stream);
-    float *out = on_card<float>(out_count);
+    const float one = 1, zero = 0;
     must(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, COUNT, 1, 1, &one, values, CUDA_R_32F, lda,
                       values + 2, CUDA_R_32F, 1, &zero, out, CUDA_R_32F, COUNT, CUBLAS_COMPUTE_32F,
                       CUBLAS_GEMM_DEFAULT));
+}
+
+static bool doubles_by_gemm(cublasHandle_t handle, cudaStream_t stream, int lda, int out_count)
+{
+    const float *values = ramp_on_card(stream);
+    float *out = on_card<float>(out_count);
+    queue_doubling(handle, out, values, lda);
     return is_line(fetch(out, stream), 0, 2);
 }
 
@@ -332,6 +338,20 @@ static bool wait_while_capturing(bool bug)
     return doubles(ramp(), stream);
 }
 
+static bool gemm_while_capturing(bool bug)
+{
+    cudaStream_t stream = new_stream();
+    cublasHandle_t handle = new_cublas(stream);
+    const float *values = ramp_on_card(stream);
+    float *out = on_card<float>(COUNT);
+    const auto work = [&] { queue_doubling(handle, out, values, 1); };
+    if (bug)
+        must(cudaGraphLaunch(graph_of(stream, work), stream));
+    else
+        work();
+    return is_line(fetch(out, stream), 0, 2);
+}
+
 static bool destroyed_graph(bool bug)
 {
     cudaStream_t stream = new_stream();
@@ -379,6 +399,7 @@ int main(int argc, char **argv)
             {"graph_never_launched", graph_never_launched},
             {"graph_with_stale_argument", graph_with_stale_argument},
             {"wait_while_capturing", wait_while_capturing},
+            {"gemm_while_capturing", gemm_while_capturing},
             {"destroyed_graph", destroyed_graph},
         },
         argc, argv);

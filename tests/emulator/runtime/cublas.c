@@ -55,6 +55,8 @@ static cublasStatus_t enter(const char *call, cublasHandle_t handle)
 {
     if (emu_enter(call, EMU_NEEDS_DRIVER))
         return CUBLAS_STATUS_NOT_INITIALIZED;
+    if (emu_outside_capture())
+        return CUBLAS_STATUS_EXECUTION_FAILED;
     cublasHandle_t known = handles;
     while (known && (known != handle || known->destroyed))
         known = known->next;
