@@ -224,6 +224,10 @@ class Nginx:
         with contextlib.closing(self.client()) as client:
             return client.request(method, path, **options)
 
+    def connect(self) -> socket.socket:
+        """A bare connection, on which a server that never answers fails the test."""
+        return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+
     def configure(self, config: str) -> None:
         text = config.replace("@PORT@", str(self.port)).replace("@PREFIX@", str(self.prefix))
         (self.prefix / "nginx.conf").write_text(text, errors="surrogateescape")

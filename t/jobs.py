@@ -120,10 +120,17 @@ def locked_bytes(pid: int, path: Path) -> int:
 def post_raw(server: Nginx, body: dict[str, Any], path: str = COMPLETIONS) -> socket.socket:
     """Sends a request and reads nothing. Closing the socket is the disconnect."""
     data = json.dumps(body).encode()
-    client = socket.create_connection(("127.0.0.1", server.port))
+    client = server.connect()
     head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(data)}\r\n\r\n"
     client.sendall(head.encode() + data)
     return client
+
+
+def begin_post(client: socket.socket, path: str, size: int) -> None:
+    """Returns once a worker waits for a body of `size` bytes."""
+    head = f"Host: test\r\nContent-Length: {size}\r\nExpect: 100-continue"
+    client.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n\r\n".encode())
+    assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 @contextlib.contextmanager

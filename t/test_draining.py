@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +22,7 @@ from t.jobs import (
     ROOMY,
     WIDE,
     answer,
+    begin_post,
     chat,
     check_whole,
     health,
@@ -104,10 +104,8 @@ def test_a_killed_engine_ends_its_streams_and_nothing_else(nginx, config, protoc
 def test_a_request_that_is_still_arriving_is_served(nginx, config, event):
     server = nginx(config())
     engine, body = server.engine_pid(), json.dumps(chat()).encode()
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
-        head = f"Host: test\r\nContent-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
-        client.sendall(f"POST {CHAT} HTTP/1.1\r\n{head}".encode())
-        assert b"100 Continue" in client.recv(100)
+    with server.connect() as client:
+        begin_post(client, CHAT, len(body))
 
         if event == "reload":
             server.reload(config(["Second"]))
@@ -131,7 +129,7 @@ def test_a_stop_right_after_a_reload_serves_those_who_waited(nginx, config):
         server.reload()
         wait_for(lambda: health(server)["status"] == "waiting", "the new engine to wait")
         body = json.dumps(chat()).encode()
-        with socket.create_connection(("127.0.0.1", server.port)) as client:
+        with server.connect() as client:
             head = f"Host: test\r\nContent-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
             client.sendall(f"POST {CHAT} HTTP/1.1\r\n{head}".encode() + body)
             assert b"100 Continue" in client.recv(25)

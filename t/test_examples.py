@@ -4,7 +4,6 @@ import contextlib
 import functools
 import re
 import shutil
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,7 @@ import pytest
 from t.examples import EXAMPLES, add_key, check_stands_alone, read_example, use_tls, wait_access_log
 from t.gpu import cards_used, says
 from t.harness import NGINX, ROOT, wait_for
-from t.jobs import CHAT, COMPLETIONS, ENDLESS_DECODE, HELLO, QUICK, chat, content, error
+from t.jobs import CHAT, COMPLETIONS, ENDLESS_DECODE, HELLO, QUICK, begin_post, chat, content, error
 from t.monitoring import Scrape
 from t.test_installations import ask
 
@@ -122,12 +121,8 @@ def test_client_certificates(example, tmp_path):
     # Requests whose bodies never come.
     with contextlib.ExitStack() as stack:
         for _ in range(4):
-            connection = trust(*alice).wrap_socket(
-                socket.create_connection(("127.0.0.1", server.port)), server_hostname="localhost"
-            )
-            head = f"POST {CHAT} HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\nExpect: 100-continue"
-            stack.enter_context(connection).sendall(f"{head}\r\n\r\n".encode())
-            assert connection.recv(99).startswith(b"HTTP/1.1 100")
+            connection = trust(*alice).wrap_socket(server.connect(), server_hostname="localhost")
+            begin_post(stack.enter_context(connection), CHAT, 9)
         error(server.http.get("/v1/models"), 429)
         assert server.client(verify=trust(*bob)).get("/v1/models").status_code == 200
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import select
-import socket
 
 import pytest
 
@@ -55,7 +54,7 @@ def hold():
 
         def send(server, name, body):
             data = json.dumps(body)
-            client = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            client = stack.enter_context(server.connect())
             client.sendall(
                 f"POST {COMPLETIONS} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(data)}\r\n"
                 f"x-api-key: secret-of-{name}\r\nConnection: close\r\n\r\n{data}".encode()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 
 import pytest
 
@@ -82,7 +81,7 @@ def test_a_body_arrives_intact(server, prefix, chunked, words):
 
 
 def test_a_post_without_a_body(server):
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
+    with server.connect() as client:
         client.sendall(f"POST {CHAT} HTTP/1.0\r\n\r\n".encode())
         head, _, body = client.makefile("rb").read().partition(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 400")
@@ -92,7 +91,7 @@ def test_a_post_without_a_body(server):
 def test_pipelined_requests(server):
     body = json.dumps(chat(stream=True))
     request = f"POST {CHAT} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(body)}\r\n"
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
+    with server.connect() as client:
         client.sendall(f"{request}\r\n{body}{request}Connection: close\r\n\r\n{body}".encode())
         assert client.makefile("rb").read().count(b"data: [DONE]") == 2
 

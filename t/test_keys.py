@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import socket
 import subprocess
 
 import httpx
@@ -98,7 +97,7 @@ def server(servers):
 
 def exchange(server, head):
     """What comes back for raw header lines, up to the server's close."""
-    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as client:
+    with server.connect() as client:
         client.sendall(head.encode() + b"\r\nHost: x\r\n\r\n")
         with client.makefile("rb") as reader:
             return reader.read().decode()
@@ -209,7 +208,7 @@ def test_the_refusal_does_not_wait_for_the_body(server):
         ("Expect: 100-continue\r\n", b"401", True),
         (f"Expect: 100-continue\r\nx-api-key: {BOB}\r\n", b"100", False),
     ):
-        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as client:
+        with server.connect() as client:
             client.sendall(f"{head}{lines}\r\n".encode())
             reply = client.recv(4096)
         assert reply.split()[1] == status
@@ -289,7 +288,7 @@ def test_old_workers_admit_nothing_more_for_a_revoked_key(nginx, standin):
         """Sends a request up to an offset. Returns what sends the rest and reads the reply."""
         head = f"POST {path} HTTP/1.0\r\nx-api-key: {secret}\r\nContent-Length: {len(body)}"
         request = f"{head}\r\n\r\n{body}".encode()
-        client = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
+        client = server.connect()
         client.sendall(request[:sent])
 
         def finish():

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +21,7 @@ from t.jobs import (
     ROOMY,
     WIDE,
     answer,
+    begin_post,
     chat,
     check_whole,
     content,
@@ -194,10 +194,8 @@ def test_a_fast_stop_interrupts_the_engine(nginx, config):
 def test_a_request_that_no_engine_will_serve(nginx, config):
     server = nginx(config())
     engine = server.engine_pid()
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
-        head = "Host: test\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n"
-        client.sendall(f"POST {COMPLETIONS} HTTP/1.1\r\n{head}".encode())
-        assert b"100 Continue" in client.recv(100)
+    with server.connect() as client:
+        begin_post(client, COMPLETIONS, 2)
         os.kill(server.pid, signal.SIGQUIT)
         wait_for(lambda: not is_running(engine), "the engine to leave")
         client.sendall(b"{}")

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,7 +128,7 @@ def tokens_left(response):
 def send(server, key, body=None):
     """Sends a request over plain HTTP and reads nothing."""
     data = json.dumps(body or job())
-    client = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
+    client = server.connect()
     head = f"Authorization: Bearer secret-of-{key}\r\nContent-Length: {len(data)}"
     client.sendall(f"POST {COMPLETIONS} HTTP/1.0\r\n{head}\r\n\r\n{data}".encode())
     return client
