@@ -1,8 +1,6 @@
 """Conversations with a random stand-in, and what each turn had to compute at the least."""
 
-import os
 import random
-import signal
 import string
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from t.harness import Nginx, is_running, serving, wait_for
+from t.harness import Nginx, serving, wait_for
 from t.jobs import CHAT
 from t.monitoring import LOG, METRICS, Scrape, logged, tagged
 from tests.models.scripts import XML_TEMPLATE
@@ -145,22 +143,3 @@ class Witness:
         said = "".join(entry["token"] for entry in choice["logprobs"]["content"])
         self.seen.append(prompt + self.tokens(f"{said}<|im_end|>\n"))
         return turn
-
-
-def restart(server: Nginx, how: signal.Signals = signal.SIGQUIT, config: str = "") -> None:
-    end(server, how)
-    if config:
-        server.configure(config)
-    server.start()
-    server.wait_healthy()
-
-
-def end(server: Nginx, how: signal.Signals = signal.SIGQUIT) -> None:
-    """SIGKILL goes to every process, as in a power cut."""
-    if not is_running(server.pid):
-        return
-    everyone = [server.pid, *server.children()]
-    for pid in everyone if how == signal.SIGKILL else everyone[:1]:
-        os.kill(pid, how)
-    wait_for(lambda: not any(map(is_running, everyone)), "nginx to end")
-    (server.prefix / "nginx.pid").unlink(missing_ok=True)

@@ -20,8 +20,12 @@ from tests.models.standin import write_gguf
 def _servers():
     with contextlib.ExitStack() as stack:
 
-        def make(config, start=True, wait=True):
+        def make(config, start=True, wait=True, files=None):
             server = stack.enter_context(contextlib.closing(Nginx(config)))
+            for name, text in (files or {}).items():
+                (server.prefix / name).write_text(text)
+                if name == "keys":
+                    (server.prefix / name).chmod(0o600)  # under root, no worker can read it
             if start:
                 server.start()
             if start and wait:
@@ -35,6 +39,7 @@ def _servers():
 def nginx(emulator):
     """nginx(config) starts a server for this test and waits until it is healthy.
 
+    `files` gives the texts of files beside its configuration, by name.
     Asking for `emulator` makes the cards outlast the servers.
     """
     yield from _servers()

@@ -247,6 +247,13 @@ class Nginx:
             output.seek(0)
             return subprocess.CompletedProcess(line, code, "", output.read())
 
+    def refusal(self) -> str:
+        """What `nginx -t` says of a configuration that it has to reject."""
+        self.expect_log(r"\[emerg\]")
+        result = self.command("-t")
+        assert result.returncode == 1, result.stderr
+        return result.stderr
+
     def start(self, wrapper: Iterable[str] = ()) -> str:
         """Returns what nginx printed."""
         result = self.command(wrapper=wrapper)

@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from t.harness import Nginx, events, process_stat, read_proc, wait_for
+from t.harness import Nginx, events, is_running, process_stat, read_proc, wait_for
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -134,11 +134,12 @@ def begin_post(client: socket.socket, path: str, size: int) -> None:
 
 
 @contextlib.contextmanager
-def stream(server: Nginx, body: dict[str, Any], **options: Any) -> Iterator[Iterator[Any]]:
+def stream(server: Nginx, body: dict[str, Any]) -> Iterator[Iterator[Any]]:
     """The events of a completion, on a connection of its own with a small receive buffer."""
     small = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)]
-    options.setdefault("http2", server.protocol == "h2")
-    transport = httpx.HTTPTransport(socket_options=small, verify=False, **options)
+    transport = httpx.HTTPTransport(
+        socket_options=small, verify=False, http2=server.protocol == "h2"
+    )
     with (
         contextlib.closing(server.client(transport=transport)) as client,
         client.stream("POST", COMPLETIONS, json={**body, "stream": True}) as response,
@@ -162,3 +163,34 @@ def frozen(pid: int) -> Iterator[None]:
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def _kill_all(server: Nginx) -> list[int]:
+    """Stopped first, so that no process sees another die and has a last word."""
+    os.kill(server.pid, signal.SIGSTOP)
+    everyone = [server.pid, *server.children()]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in everyone:
+            os.kill(pid, number)
+    return everyone
+
+
+def end(server: Nginx, how: signal.Signals = signal.SIGQUIT) -> None:
+    """SIGKILL goes to every process, as in a power cut."""
+    if not is_running(server.pid):
+        return
+    if how == signal.SIGKILL:
+        everyone = _kill_all(server)
+    else:
+        everyone = [server.pid, *server.children()]
+        os.kill(server.pid, how)
+    wait_for(lambda: not any(map(is_running, everyone)), "nginx to end")
+    (server.prefix / "nginx.pid").unlink(missing_ok=True)
+
+
+def restart(server: Nginx, how: signal.Signals = signal.SIGQUIT, config: str = "") -> None:
+    end(server, how)
+    if config:
+        server.configure(config)
+    server.start()
+    server.wait_healthy()

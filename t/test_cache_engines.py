@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from t.cache import HYBRID, Witness, caching, opening, restart
+from t.cache import HYBRID, Witness, caching, opening
 from t.harness import wait_for
 from t.jobs import (
     CHAT,
@@ -17,6 +17,7 @@ from t.jobs import (
     health,
     kill_engine,
     post_raw,
+    restart,
     wait_load,
 )
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from t.cache import BRIEF_REPLY, HYBRID, Witness, caching, opening, restart
-from t.jobs import CHAT, frozen
+from t.cache import BRIEF_REPLY, HYBRID, Witness, caching, opening
+from t.jobs import CHAT, frozen, restart
 from t.monitoring import METRICS, wait_metric
 
 ALICE = "secret-of-alice-01234567"

@@ -11,9 +11,9 @@ import time
 
 import pytest
 
-from t.cache import ATTENTION_ONLY, HYBRID, Witness, caching, end, opening, restart
+from t.cache import ATTENTION_ONLY, HYBRID, Witness, caching, opening
 from t.harness import configuration, wait_for
-from t.jobs import CHAT, HELLO, QUICK, chat, content
+from t.jobs import CHAT, HELLO, QUICK, chat, content, end, restart
 
 ON_DISK = "cache_path cache;"
 IS_ROOT = os.geteuid() == 0

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from t.cache import Witness, caching, end, message, restart, words
+from t.cache import Witness, caching, message, words
+from t.jobs import end, restart
 from t.test_cache_path import WORKER
 
 ARCHIVES = [Path(__file__).with_name("stored") / f"prompts-{version}.tar" for version in [1]]

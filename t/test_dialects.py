@@ -40,11 +40,7 @@ LOCATIONS = """
 @pytest.fixture(scope="module")
 def server(module_nginx, standin):
     config = serving(standin(say=HELLO, **QUICK), f"{ROOMY} parallel 1;", locations=LOCATIONS)
-    server = module_nginx(config, start=False)
-    (server.prefix / "keys").write_text("ann secret-of-the-key-ann\n")
-    server.start()
-    server.wait_healthy()
-    return server
+    return module_nginx(config, files={"keys": "ann secret-of-the-key-ann\n"})
 
 
 def anthropic_type(response, status):

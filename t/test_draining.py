@@ -164,9 +164,7 @@ def test_drain_timeout_bounds_a_graceful_stop(nginx, config):
     ],
 )
 def test_a_bad_drain_timeout(nginx, config, settings, message):
-    result = nginx(config(settings=settings), start=False).command("-t")
-    assert result.returncode == 1
-    assert message in result.stderr
+    assert message in nginx(config(settings=settings), start=False).refusal()
 
 
 @pytest.mark.parametrize("during", ["a-request", "loading"])

@@ -20,6 +20,7 @@ from t.jobs import (
     health,
     wait_load,
 )
+from t.keys import bearer_of
 
 KEYS = """
 heavy secret-of-heavy
@@ -29,20 +30,12 @@ chief secret-of-chief weight=1000
 """
 
 
-def bearer(name):
-    return {"Authorization": f"Bearer secret-of-{name}"}
-
-
 @pytest.fixture
 def serve(nginx, standin):
     def start(settings, **options):
         model = standin(say=HELLO, **QUICK)
         location = "moe_keys keys; client_max_body_size 64m;"
-        server = nginx(serving(model, settings, location, workers=4, **options), start=False)
-        (server.prefix / "keys").write_text(KEYS)
-        server.start()
-        server.wait_healthy()
-        return server
+        return nginx(serving(model, settings, location, workers=4, **options), files={"keys": KEYS})
 
     return start
 
@@ -70,7 +63,7 @@ def test_a_chat_passes_fifty_long_prompts_of_another_key(serve, hold):
         hold(server, "heavy", {**ENDLESS_DECODE, "prompt": "x" * 30_000})
     wait_load(server, running=2, waiting=48)
 
-    reply = server.once("POST", CHAT, json=chat(stream=True), headers=bearer("light"))
+    reply = server.once("POST", CHAT, json=chat(stream=True), headers=bearer_of("light"))
     *chunks, done = events(reply.text.splitlines())
     assert done == "[DONE]"
     assert "".join(c["choices"][0]["delta"].get("content") or "" for c in chunks) == "".join(HELLO)
@@ -98,7 +91,9 @@ def test_one_key_cannot_fill_the_queue_against_another(serve, hold):
         held.append(hold(server, "heavy", ENDLESS_DECODE))
         wait_load(server, running=1, waiting=waiting)
 
-    assert content(server.once("POST", CHAT, json=chat(), headers=bearer("light"))) == "Hello there"
+    assert (
+        content(server.once("POST", CHAT, json=chat(), headers=bearer_of("light"))) == "Hello there"
+    )
     ousted = held[-1].makefile("rb").read()
     assert ousted.startswith(b"HTTP/1.1 503 ")
     assert b"\r\nRetry-After: " in ousted
@@ -108,20 +103,22 @@ def test_one_key_cannot_fill_the_queue_against_another(serve, hold):
 
 def test_a_full_queue_is_a_503(serve, protocol):
     server = serve(f"{ROOMY} parallel 1; queue 1;", protocol=protocol)
-    endless = {"json": chat(stream=True, ignore_eos=True), "headers": bearer("heavy")}
+    endless = {"json": chat(stream=True, ignore_eos=True), "headers": bearer_of("heavy")}
     with (
         server.client().stream("POST", CHAT, **endless),
         server.client().stream("POST", CHAT, **endless),
     ):
         for streamed in (False, True):
-            refused = server.once("POST", CHAT, json=chat(stream=streamed), headers=bearer("heavy"))
+            refused = server.once(
+                "POST", CHAT, json=chat(stream=streamed), headers=bearer_of("heavy")
+            )
             assert "the queue is full" in error(refused, 503)["message"]
             assert int(refused.headers["retry-after"]) > 0
 
 
 def test_a_huge_prompt_is_counted_no_further_than_the_context(serve):
     server = serve("context 4k;")
-    reply = server.once("POST", CHAT, json=chat("word " * 600_000), headers=bearer("heavy"))
+    reply = server.once("POST", CHAT, json=chat("word " * 600_000), headers=bearer_of("heavy"))
     found = error(reply, 400)
     assert found["code"] == "context_length_exceeded"
     assert 4096 < int(found["message"].split()[4]) < 4200

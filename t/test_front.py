@@ -10,8 +10,20 @@ import httpx
 import pytest
 
 from t.examples import add_key, read_example, use_tls, wait_access_log
-from t.harness import events, is_running, wait_for
-from t.jobs import CHAT, COMPLETIONS, HELLO, QUICK, chat, content, error, health, wait_load
+from t.harness import events, wait_for
+from t.jobs import (
+    CHAT,
+    COMPLETIONS,
+    HELLO,
+    QUICK,
+    chat,
+    content,
+    end,
+    error,
+    health,
+    restart,
+    wait_load,
+)
 
 # So many that no back end is left without one, wherever the ports put them on the ring.
 KEYS = 48
@@ -66,16 +78,6 @@ def site(nginx, standin, tmp_path):
 @pytest.fixture(scope="module")
 def shared_site(module_nginx, standin, tmp_path_factory):
     return Site(module_nginx, standin(say=HELLO, **QUICK), tmp_path_factory.mktemp("site"))
-
-
-def kill(server):
-    """Stopped first, so that no process sees another die and has a last word."""
-    os.kill(server.pid, signal.SIGSTOP)
-    everyone = [server.pid, *server.children()]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in everyone:
-            os.kill(pid, number)
-    wait_for(lambda: not any(map(is_running, everyone)), "the back end to die")
 
 
 def test_a_key_keeps_to_its_back_end_in_either_header(shared_site):
@@ -150,23 +152,21 @@ def test_a_lone_small_event_is_not_held_back(shared_site):
 def test_only_a_killed_back_ends_keys_move_and_they_return(site):
     before = [site.home(key) for key in site.keys]
     victim = before[0]
-    kill(victim)
+    end(victim, signal.SIGKILL)
     after = [site.home(key) for key in site.keys]
     assert [old is new for old, new in zip(before, after, strict=True)] == [
         old is not victim for old in before
     ]
     assert [site.home(key) for key in site.keys] == after
 
-    (victim.prefix / "nginx.pid").unlink()
-    victim.start()
-    victim.wait_healthy()
+    restart(victim)
     # In place of waiting for fail_timeout.
     site.front.reload()
     site.http = site.front.client(verify=site.trust())
     assert [site.home(key) for key in site.keys] == before
 
     for back in site.backs:
-        kill(back)
+        end(back, signal.SIGKILL)
     assert error(site.ask(site.keys[0])[0], 502)["message"] == "no model server answered"
 
 
@@ -181,7 +181,7 @@ def test_a_death_cuts_a_stream_and_moves_a_reply_that_has_not_begun(site):
         whole = pool.submit(site.ask, key)
         status = {"method": "GET", "path": "/v1/status", "headers": key}
         wait_for(lambda: victim.once(**status).json()["usage"]["active"] == 2, "the request")
-        kill(victim)
+        end(victim, signal.SIGKILL)
         response, tried = whole.result()
         assert (content(response), len(tried), tried[0]) == ("Hello there", 2, victim)
         with pytest.raises(httpx.RemoteProtocolError):

@@ -104,10 +104,7 @@ def test_a_reload_that_falls_to_the_cpu_says_so_once(nginx, emulator, model, lev
 
 def test_a_card_that_is_not_there(nginx, emulator, model):
     server = nginx(on(emulator(), model, "devices 1;"), start=False)
-    server.expect_log(r"\[emerg\]")
-    result = server.command("-t")
-    assert result.returncode == 1
-    assert re.search(r"devices.*\b1\b", result.stderr), result.stderr
+    assert re.search(r"devices.*\b1\b", server.refusal())
 
 
 def test_a_wrong_kernel_never_serves(nginx, emulator, model):

@@ -137,7 +137,7 @@ def test_an_upgrade_can_be_rolled_back(nginx, emulator, standin, retired):
     assert says(server) == "Hello there"
 
 
-def test_a_reload_that_cannot_fit_the_card_is_rejected(nginx, gpu, config):
+def test_a_reload_that_cannot_fit_the_card_is_rejected(nginx, config):
     server = nginx(config())
     engine = server.engine_pid()
     server.expect_log('moe model "test": .*GPU')

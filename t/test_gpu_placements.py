@@ -213,5 +213,4 @@ def test_a_card_of_exactly_the_planned_size_survives_a_full_context(
     assert gpu.report().allocations == at_start
 
     smaller = nginx(on(emulator(cards=f"gtx1660ti:{size - 2**21}"), model, settings), start=False)
-    smaller.expect_log(r"\[emerg\]")
-    assert " 2 MiB" in smaller.command("-t").stderr
+    assert " 2 MiB" in smaller.refusal()

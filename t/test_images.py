@@ -9,9 +9,9 @@ import numpy as np
 import openai
 import pytest
 
-from t.cache import restart
 from t.harness import wait_for
 from t.images import CHAT, FORCED, ask, encoded, favourites, seeing, text_part
+from t.jobs import restart
 from t.monitoring import Scrape
 from tests.images import scenes
 from tests.images.test_files import png

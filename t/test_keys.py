@@ -10,11 +10,11 @@ import pytest
 
 from t.harness import PATIENCE, serving, wait_for
 from t.jobs import CHAT, HELLO, chat, content, error
+from t.keys import MODELS, bearer, refused
 
 ALICE, BOB, CAROL = "hush-alice#1=", "hush-bob", "hush-carol"
 WRONG = "hush-wrong"
 KEYS = f"alice {ALICE}\nbob sha256:{hashlib.sha256(BOB.encode()).hexdigest()} admin\n"
-MODELS = "/v1/models"
 PAGE = "https://app.example"
 PREFLIGHT = {"Origin": PAGE, "Access-Control-Request-Method": "POST"}
 
@@ -51,27 +51,6 @@ location /guarded/ {{ auth_request /v1/models; alias @PREFIX@/; }}
 """
 
 
-def bearer(secret):
-    return {"Authorization": f"Bearer {secret}"}
-
-
-def start(nginx, config, **files):
-    server = nginx(config, start=False)
-    for name, text in files.items():
-        (server.prefix / name).write_text(text)
-    (server.prefix / "keys").chmod(0o600)  # under root, no worker can read it
-    server.start()
-    server.wait_healthy()
-    return server
-
-
-def refused(response):
-    assert error(response, 401)["code"] == "invalid_api_key"
-    assert response.headers["www-authenticate"].startswith("Bearer ")
-    assert "x-key" not in response.headers
-    assert "hush" not in response.text
-
-
 @pytest.fixture(scope="module")
 def servers(module_nginx, standin):
     made = {}
@@ -81,7 +60,7 @@ def servers(module_nginx, standin):
             options = {"http": HTTP, "locations": LOCATIONS, "workers": 4, "protocol": protocol}
             files = {"other.keys": f"carol {CAROL}\nalias {BOB}", "users": "u:{PLAIN}p"}
             config = serving(standin(say=HELLO), "context 512;", **options)
-            made[protocol] = start(module_nginx, config, keys=KEYS, note="a note", **files)
+            made[protocol] = module_nginx(config, files=files | {"keys": KEYS, "note": "a note"})
         return made[protocol]
 
     yield get
@@ -263,7 +242,7 @@ def test_a_preflight_needs_no_key(servers, protocol):
 def test_a_reload_revokes_a_key_on_open_connections_too(nginx, standin, protocol):
     options = {"workers": 4, "protocol": protocol}
     config = serving(standin(say=HELLO), "context 512;", "moe_keys keys;", **options)
-    server = start(nginx, config, keys=KEYS)
+    server = nginx(config, files={"keys": KEYS})
     kept = [server.client(headers=bearer(ALICE)) for _ in range(4)]
     (server.prefix / "keys").write_text(f"carol {CAROL}")
     assert [client.get(MODELS).status_code for client in kept] == [200] * 4
@@ -281,7 +260,7 @@ def test_a_reload_revokes_a_key_on_open_connections_too(nginx, standin, protocol
 def test_old_workers_admit_nothing_more_for_a_revoked_key(nginx, standin):
     location = "moe_keys keys; moe_limit requests=1r/d delay=1d;"
     config = serving(standin(say=HELLO), "context 512;", location, workers=4)
-    server = start(nginx, config, keys=KEYS)
+    server = nginx(config, files={"keys": KEYS})
     body = json.dumps(chat())
 
     def begin(secret, path, sent):
@@ -333,7 +312,7 @@ def two_models(module_nginx, standin):
         workers=4,
     )
     keys = "a all\nn nick models=nick\nb big models=big\ne each models=gone,test,big\n"
-    return start(module_nginx, config, keys=keys)
+    return module_nginx(config, files={"keys": keys})
 
 
 @pytest.mark.parametrize(

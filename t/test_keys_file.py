@@ -10,7 +10,7 @@ import pytest
 
 from t.harness import BUILD, configuration, serving
 from t.jobs import HELLO
-from t.test_keys import MODELS, bearer, refused, start
+from t.keys import MODELS, bearer, refused
 
 TEXT = "# Zoë's team \N{KEY}\n\nalice\thush-a  weight=2 # a note\n  bob hush-b"
 
@@ -90,16 +90,15 @@ def test_a_dump_of_the_configuration_leaves_it_out(nginx, standin, capfd):
 )
 def test_a_bad_directive(nginx, directives, message):
     server = nginx(configuration(directives), start=False)
-    server.expect_log(r"\[emerg\]")
     os.mkfifo(server.prefix / "fifo")
-    result = server.command("-t")
-    assert result.returncode == 1
-    assert re.search(rf"{message}.* in \S+/nginx.conf:\d+", result.stderr)
+    assert re.search(rf"{message}.* in \S+/nginx.conf:\d+", server.refusal())
 
 
 def test_thousands_of_keys_then_a_bad_file_then_an_empty_one(nginx, standin):
     keys = "".join(f"user{i} hush-{i}\n" for i in range(10_000))
-    server = start(nginx, keyed(standin, workers=4, http="add_header X-Key $moe_key;"), keys=keys)
+    server = nginx(
+        keyed(standin, workers=4, http="add_header X-Key $moe_key;"), files={"keys": keys}
+    )
 
     (server.prefix / "keys").write_text(f"{keys}user7 hush")
     server.expect_log(r"\[emerg\].*duplicate key")
@@ -205,7 +204,7 @@ def test_moectl_appends_keys_that_work(nginx, standin, tmp_path):
         f"bob sha256:{bob} requests=5r/m admin",
         "",
     ]
-    server = start(nginx, keyed(standin), keys=path.read_text())
+    server = nginx(keyed(standin), files={"keys": path.read_text()})
     for secret in secrets:
         assert server.http.get(MODELS, headers=bearer(secret)).status_code == 200
 

@@ -14,6 +14,7 @@ import pytest
 
 from t.harness import PATIENCE, PROTOCOLS, events, serving, wait_for
 from t.jobs import COMPLETIONS, QUICK, ROOMY, chat, error, frozen, kill_engine, wait_asleep
+from t.keys import bearer_of
 
 # A token of this comes back every 8.64 s.
 DAILY = 10_000
@@ -64,26 +65,21 @@ listen unix:@PREFIX@/socket;
 """
 
 
-def start(nginx, standin, keys=KEYS, protocol="plain", locations=LOCATIONS):
+def start(nginx, standin, keys=KEYS, protocol="plain"):
     config = serving(
         standin(**QUICK),
         f"{ROOMY} cache_size 0;",  # so that a repeated prompt costs as much again
         http="moe_keys keys;",
-        locations=locations,
+        locations=LOCATIONS,
         workers=4,
         listen="reuseport",
         protocol=protocol,
     )
-    server = nginx(config, start=False)
-    write_keys(server, keys)
-    server.start()
-    server.wait_healthy()
-    return server
+    return nginx(config, files={"keys": keys_file(keys)})
 
 
-def write_keys(server, keys):
-    lines = (f"{name} secret-of-{name} {limits}\n" for name, limits in keys.items())
-    (server.prefix / "keys").write_text("".join(lines))
+def keys_file(keys):
+    return "".join(f"{name} secret-of-{name} {limits}\n" for name, limits in keys.items())
 
 
 @pytest.fixture(scope="module")
@@ -96,16 +92,12 @@ def each_server(module_nginx, standin, request):
     return start(module_nginx, standin, protocol=request.param)
 
 
-def bearer(key):
-    return {"Authorization": f"Bearer secret-of-{key}"}
-
-
 def job(prompt=2, reply=1, **fields):
     return {"prompt": [65] * prompt, "max_tokens": reply, "ignore_eos": True, **fields}
 
 
 def ask(server, key, body=None, path=COMPLETIONS):
-    return server.once("POST", path, json=body or job(), headers=bearer(key))
+    return server.once("POST", path, json=body or job(), headers=bearer_of(key))
 
 
 def codes(server, key, location, count):
@@ -113,7 +105,7 @@ def codes(server, key, location, count):
 
 
 def usage(server, key):
-    response = server.once("GET", "/v1/status", headers=bearer(key))
+    response = server.once("GET", "/v1/status", headers=bearer_of(key))
     return response.json()["usage"]
 
 
@@ -144,7 +136,7 @@ def streaming(server, key, body):
     body = {**body, "stream": True, "stream_options": {"include_usage": True}}
     with (
         contextlib.closing(server.client()) as client,
-        client.stream("POST", COMPLETIONS, json=body, headers=bearer(key)) as response,
+        client.stream("POST", COMPLETIONS, json=body, headers=bearer_of(key)) as response,
     ):
         assert response.status_code == 200, response.read()
         yield response.iter_lines()
@@ -212,7 +204,7 @@ def test_listing_and_counting_are_free(server):
         for path in ("tokenize", "detokenize", "apply-template"):
             assert ask(server, "free", body, f"/v1/{path}").status_code == 200
         for path in ("models", "models/test", "props"):
-            assert server.once("GET", f"/v1/{path}", headers=bearer("free")).status_code == 200
+            assert server.once("GET", f"/v1/{path}", headers=bearer_of("free")).status_code == 200
 
     free()
     with send(server, "free", job(reply=10)):
@@ -363,7 +355,7 @@ def test_no_ending_leaks_a_place(each_server):
                 contextlib.closing(server.client()) as client,
                 pytest.raises(httpx.TimeoutException),
             ):
-                client.post(COMPLETIONS, json=body, headers=bearer("one"), timeout=0.1)
+                client.post(COMPLETIONS, json=body, headers=bearer_of("one"), timeout=0.1)
         wait_usage(server, "one", active=0, delayed=0)
     assert ask(server, "one").status_code == 200
 
@@ -434,7 +426,8 @@ def test_a_reload_keeps_buckets_while_rates_change_and_keys_grow(nginx, standin)
     assert codes(server, "plain", "/strict", 1) == [200]
 
     crowd = {f"new{i}": "requests=1r/d" for i in range(5000)}
-    write_keys(server, crowd | {"more": "requests=3r/d", "same": "requests=1r/d", "plain": ""})
+    keys = crowd | {"more": "requests=3r/d", "same": "requests=1r/d", "plain": ""}
+    (server.prefix / "keys").write_text(keys_file(keys))
     added = "location /added/ { moe_pass test; moe_limit requests=1r/d; }\nlocation /strict/"
     server.reload((server.prefix / "nginx.conf").read_text().replace("location /strict/", added))
 
@@ -530,6 +523,4 @@ def test_killed_workers_and_engines_leak_no_place(nginx, standin):
     ],
 )
 def test_a_bad_directive_is_rejected(nginx, standin, directives, message):
-    result = nginx(serving(standin(**QUICK), location=directives), start=False).command("-t")
-    assert result.returncode == 1
-    assert message in result.stderr
+    assert message in nginx(serving(standin(**QUICK), location=directives), start=False).refusal()

@@ -34,9 +34,7 @@ def tower(tmp_path):
 
 
 def refusal(nginx, model, settings):
-    done = nginx(serving(model, f"context 1k; {settings}"), start=False).command("-t")
-    assert done.returncode != 0
-    return done.stderr
+    return nginx(serving(model, f"context 1k; {settings}"), start=False).refusal()
 
 
 @pytest.mark.parametrize(

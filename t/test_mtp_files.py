@@ -48,9 +48,7 @@ def sources(server):
 
 
 def refusal(nginx, model, settings):
-    done = nginx(serving(model, f"context 1k; {settings}"), start=False).command("-t")
-    assert done.returncode != 0
-    return done.stderr
+    return nginx(serving(model, f"context 1k; {settings}"), start=False).refusal()
 
 
 def test_the_file_beside_the_model_with_most_of_its_name_is_taken(nginx, trunk, own, foreign):

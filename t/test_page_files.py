@@ -108,8 +108,7 @@ def test_a_browser_revalidates(server):
     ],
 )
 def test_refused_configurations(nginx, location, message):
-    result = nginx(configuration(f"location {location}"), start=False).command("-t")
-    assert result.returncode == 1 and message in result.stderr
+    assert message in nginx(configuration(f"location {location}"), start=False).refusal()
 
 
 def test_status_has_totals_and_the_cause_of_a_failure(nginx, standin, tmp_path):

@@ -10,11 +10,7 @@ from tests.models.standin import write_gguf
 
 
 def refusal(nginx, config):
-    server = nginx(config, start=False)
-    server.expect_log(r"\[emerg\]")
-    result = server.command("-t")
-    assert result.returncode == 1, result.stderr
-    return result.stderr
+    return nginx(config, start=False).refusal()
 
 
 @pytest.mark.parametrize(

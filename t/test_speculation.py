@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import pytest
 
-from t.cache import HYBRID, Witness, caching, message, opening, restart, words
+from t.cache import HYBRID, Witness, caching, message, opening, words
 from t.gpu import on
 from t.harness import serving
-from t.jobs import CHAT, COMPLETIONS
+from t.jobs import CHAT, COMPLETIONS, restart
 from t.monitoring import METRICS, Scrape, wait_metric
 from t.test_api_tools import TEXT, function
 from tests.agreement.cases import recorded_json

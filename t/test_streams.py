@@ -43,21 +43,19 @@ def server(module_nginx, standin):
 
 @pytest.fixture
 def over(protocol, nginx, standin):
-    """over(location) starts a server for each protocol, and gives the options that reach it."""
+    """over(location) starts a server for each protocol."""
 
     def start(location=""):
         model = standin(say=HELLO, **QUICK)
-        server = nginx(serving(model, ROOMY, location, listen=NARROW, protocol=protocol))
-        return server, {"http2": protocol == "h2"}
+        return nginx(serving(model, ROOMY, location, listen=NARROW, protocol=protocol))
 
     return start
 
 
 def test_a_stream_and_a_large_body(over):
-    server, options = over()
-    client = server.client(**options)
-    response = client.post(CHAT, json=chat(stream=True, padding="x" * 2_000_000))
-    assert response.http_version == ("HTTP/2" if options["http2"] else "HTTP/1.1")
+    server = over()
+    response = server.http.post(CHAT, json=chat(stream=True, padding="x" * 2_000_000))
+    assert response.http_version == ("HTTP/2" if server.protocol == "h2" else "HTTP/1.1")
     assert response.headers["content-type"] == "text/event-stream"
     assert response.headers["x-accel-buffering"] == "no"
 
@@ -68,8 +66,8 @@ def test_a_stream_and_a_large_body(over):
 
 
 def test_events_are_flushed_and_a_disconnect_cancels(over):
-    server, options = over(HOARDING)
-    with stream(server, ENDLESS_DECODE, **options) as received:
+    server = over(HOARDING)
+    with stream(server, ENDLESS_DECODE) as received:
         texts = [event["choices"][0]["text"] for event in itertools.islice(received, 3)]
         assert texts == HELLO
         wait_load(server, running=1)
@@ -77,8 +75,8 @@ def test_events_are_flushed_and_a_disconnect_cancels(over):
 
 
 def test_a_slow_reader_pauses_only_its_own_job(over):
-    server, options = over()
-    with stream(server, WIDE, **options) as received:
+    server = over()
+    with stream(server, WIDE) as received:
         wait_asleep(server.engine_pid())
         load = health(server)
         assert load["running"] + load["waiting"] == 1
@@ -87,8 +85,8 @@ def test_a_slow_reader_pauses_only_its_own_job(over):
 
 
 def test_send_timeout_drops_a_stalled_reader(over):
-    server, options = over("send_timeout 300ms;")
-    with stream(server, {**WIDE, **ENDLESS_DECODE}, **options):
+    server = over("send_timeout 300ms;")
+    with stream(server, {**WIDE, **ENDLESS_DECODE}):
         server.wait_log("client timed out")
         wait_load(server, running=0)
 

@@ -45,9 +45,7 @@ class Site:
         """
         settings = f"context {window}; mlock off;"
         config = serving(model, settings, locations=here, http=LOG, protocol="h2")
-        self.server = nginx(config, start=False)
-        self.server.start()
-        self.server.wait_healthy()
+        self.server = nginx(config)
 
     def add_key(self, name: str) -> str:
         secret = secrets.token_hex(16)
