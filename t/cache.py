@@ -1,5 +1,7 @@
 """Conversations with a random stand-in, and what each turn had to compute at the least."""
 
+import os
+import pwd
 import random
 import string
 from dataclasses import dataclass, field
@@ -12,8 +14,11 @@ from t.harness import Nginx, serving, wait_for
 from t.jobs import CHAT
 from t.monitoring import LOG, METRICS, Scrape, logged, tagged
 from tests.models.scripts import XML_TEMPLATE
+from tests.needs import IS_ROOT
 
 Json = dict[str, Any]
+
+WORKER = pwd.getpwnam("nobody").pw_uid if IS_ROOT else os.geteuid()
 
 # What a turn may compute beyond the minimum.
 SLACK = 64

@@ -8,13 +8,12 @@ A crash or an alert in a server's error log fails the test that owns the server.
 """
 
 import contextlib
-import os
-from pathlib import Path
 
 import pytest
 
 from t.harness import PROTOCOLS, Nginx, serving
 from tests.models.standin import write_gguf
+from tests.needs import named
 
 
 def _servers():
@@ -90,6 +89,4 @@ def scripted(module_nginx, standin):
 
 @pytest.fixture(scope="session")
 def real_model():
-    if not os.environ.get("MOE_REAL_MODEL"):
-        pytest.skip("MOE_REAL_MODEL does not name the folder of SmolLM2-135M-Instruct")
-    return Path(os.environ["MOE_REAL_MODEL"]).resolve()
+    return named("MOE_REAL_MODEL").resolve()

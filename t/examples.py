@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scripts import lan
-from t.harness import BUILD, MODULE, ROOT, Nginx, wait_for
+from t.harness import MODULE, Nginx, wait_for
+from tests.probe import BUILD, ROOT
 
 EXAMPLES = ROOT / "conf-examples"
 

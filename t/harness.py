@@ -26,8 +26,8 @@ import anthropic
 import httpx
 import openai
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / os.environ.get("MOE_BUILD", "build")
+from tests.probe import BUILD, ROOT
+
 MODULE = ROOT / os.environ.get("MOE_MODULE", BUILD / "ngx_http_moe_module.so")
 NGINX = os.environ.get("MOE_NGINX") or shutil.which("nginx") or "/usr/sbin/nginx"
 

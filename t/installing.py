@@ -9,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from t.harness import ROOT, TEMP_PATHS, Nginx
+from t.harness import TEMP_PATHS, Nginx
+from tests.probe import ROOT
 
 STOCK = Path("/etc/nginx")
 

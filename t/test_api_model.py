@@ -1,14 +1,13 @@
 """What a model says of itself, the text routes, and real templates and weights."""
 
 import json
-import os
-from pathlib import Path
 
 import jinja2
 import pytest
 from tokenizers import Tokenizer
 
 from t.harness import serving
+from tests.needs import published_template
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +88,7 @@ def history(arguments, first, late):
     [("qwen3.6", "user"), ("unsloth-qwen3.6", "user"), ("qwen3-coder", "system")],
 )
 def test_an_agents_history_renders_as_in_jinja2(nginx, standin, name, late_role):
-    if not os.environ.get("MOE_SHARED"):
-        pytest.skip("MOE_SHARED does not name a folder that holds templates/")
-    path = Path(os.environ["MOE_SHARED"]) / "templates" / f"{name}.jinja"
+    path = published_template(name)
     parameters = {"type": "object", "properties": {"path": {"type": "string"}}}
     tools = [{"type": "function", "function": {"name": "ls", "parameters": parameters}}]
     arguments = {"path": "é", "depth": 2}

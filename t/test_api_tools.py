@@ -1,14 +1,13 @@
 """Tool calls in chat completions, through the official client, from a model with a script."""
 
 import json
-import os
-from pathlib import Path
 
 import openai
 import pytest
 
 from t.harness import events
 from tests.models.scripts import JSON_TEMPLATE, RESULT, XML_TEMPLATE, cue, cut, json_call, xml_call
+from tests.needs import published_template
 
 
 def function(name, **properties):
@@ -237,10 +236,8 @@ def test_calls_come_back_as_the_model_wrote_them(server, form):
     ],
 )
 def test_and_so_they_do_under_published_templates(scripted, name, true):
-    if not os.environ.get("MOE_SHARED"):
-        pytest.skip("MOE_SHARED does not name a folder that holds templates/")
     calls = xml_call("write", **WRITE), xml_call("find", **FIND | {"deep": true, "limit": "0.50"})
-    template = Path(os.environ["MOE_SHARED"]) / "templates" / f"{name}.jinja"
+    template = published_template(name)
     server = scripted({"calls": "\n".join(calls), RESULT: "Done."}, template=template)
     text = sent_back(server, "calls")
     assert 0 < text.find(calls[0]) < text.find(calls[1])

@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from t.harness import BUILD, ROOT, serving
+from t.harness import serving
 from t.installing import attempt, run
 from t.jobs import HELLO
+from tests.probe import BUILD, ROOT
 
 MOCK = "build/tests/mock_backend.so"
 REFUSAL = r"mock_backend.so: it was built from another version of ngx_moe .* and restart nginx"

@@ -23,6 +23,7 @@ from t.jobs import CHAT, COMPLETIONS, frozen, kill_engine, post_raw, wait_load
 from t.monitoring import logged, tagged, wait_metric
 from tests.agreement.cases import Case
 from tests.agreement.workshop import Workshop
+from tests.needs import IS_ROOT, published_template
 
 PRESERVE = {"chat_template_kwargs": {"preserve_thinking": True}}
 TOOL = {"type": "function", "function": {"name": "ls", "description": words("ls")}}
@@ -218,7 +219,7 @@ def test_only_the_engine_and_the_master_hold_saved_prompts(warm):
         return any("moe saved prompts" in link for link in links)
 
     server = warm.server
-    if os.geteuid() == 0 and not os.access(f"/proc/{server.engine_pid()}/fd/0", os.R_OK):
+    if IS_ROOT and not os.access(f"/proc/{server.engine_pid()}/fd/0", os.R_OK):
         pytest.skip("this root may not look at another user's descriptors")
     wait_for(lambda: holds(server.engine_pid()), "the engine")
     assert [pid for pid in server.children() if holds(pid)] == [server.engine_pid()]
@@ -226,11 +227,7 @@ def test_only_the_engine_and_the_master_hold_saved_prompts(warm):
 
 @pytest.mark.parametrize("template", [None, pytest.param("qwen3.6", marks=pytest.mark.slow)])
 def test_preserve_keeps_old_turns_stable(nginx, standin, template):
-    options = HYBRID
-    if template:
-        if not os.environ.get("MOE_SHARED"):
-            pytest.skip("MOE_SHARED does not name a folder that holds templates/")
-        options = {"template": Path(os.environ["MOE_SHARED"]) / f"templates/{template}.jinja"}
+    options = {"template": published_template(template)} if template else HYBRID
     witness = Witness(nginx(caching(standin(**options), "reasoning on preserve;")))
     turn = witness.ask(opening("preserved"), FULL_REPLY)
     for text in ("second", "third"):

@@ -1,7 +1,6 @@
 """Saved prompts on disk, and the folder that holds them."""
 
 import os
-import pwd
 import re
 import shutil
 import signal
@@ -11,15 +10,12 @@ import time
 
 import pytest
 
-from t.cache import ATTENTION_ONLY, HYBRID, Witness, caching, opening
+from t.cache import ATTENTION_ONLY, HYBRID, WORKER, Witness, caching, opening
 from t.harness import configuration, wait_for
 from t.jobs import CHAT, HELLO, QUICK, chat, content, end, restart
+from tests.needs import as_root
 
 ON_DISK = "cache_path cache;"
-IS_ROOT = os.geteuid() == 0
-WORKER = pwd.getpwnam("nobody").pw_uid if IS_ROOT else os.geteuid()
-
-as_root = pytest.mark.skipif(not IS_ROOT, reason="only root has unprivileged workers")
 
 
 def entries(server):

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from t.cache import Witness, caching, message, words
+from t.cache import WORKER, Witness, caching, message, words
 from t.jobs import end, restart
-from t.test_cache_path import WORKER
 
 ARCHIVES = [Path(__file__).with_name("stored") / f"prompts-{version}.tar" for version in [1]]
 MODEL_DIGEST = "03e0225c7fb7c85bd9db3d7d8f376a929e36fd38066136dfad8325d2d5403485"

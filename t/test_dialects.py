@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import pytest
 
-from t.harness import ROOT, events, serving
+from t.harness import events, serving
 from t.jobs import (
     ENDLESS_DECODE,
     HELLO,
@@ -22,6 +22,7 @@ from t.jobs import (
     wait_load,
 )
 from t.responses import RESPONSES, check_stream, said
+from tests.probe import ROOT
 
 MESSAGES = "/v1/messages"
 BODY = chat(input="Hi", max_tokens=16)

@@ -19,8 +19,7 @@ from t.jobs import (
     post_raw,
     wait_load,
 )
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can lock beyond its limit")
+from tests.needs import as_root
 
 
 def ids(server, prefix="/v1"):
@@ -101,7 +100,7 @@ def test_reasoning_template_include_and_relative_paths(nginx, standin, setting, 
     assert server.http.post("/v1/apply-template", json=chat()).json()["prompt"] == f"Hi:{rendered}"
 
 
-@needs_root
+@as_root
 @pytest.mark.parametrize("setting", ["auto", "on"])
 def test_mlock_holds_in_an_unprivileged_engine(nginx, standin, setting):
     model = standin(say=HELLO)

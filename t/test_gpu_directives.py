@@ -11,11 +11,10 @@ from t.gpu import cards_used, on, says
 from t.harness import MODULE, is_running, read_proc, serving, wait_for
 from t.jobs import HELLO, QUICK, frozen, health, locked_bytes, mapped_bytes
 from tests.agreement.workshop import Workshop
+from tests.needs import as_root
 
 SMALL = "context 256; batch 8;"
 THREE = ["gtx1660ti", "rtx2060", "t4"]  # CUDA counts these from the other end
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can lock beyond its limit")
 
 
 @pytest.fixture
@@ -89,7 +88,7 @@ def folder(tmp_path_factory):
     return workshop.folder("qwen35moe-2"), sizes
 
 
-@needs_root
+@as_root
 @pytest.mark.parametrize(
     ("settings", "read_by_cpu"),
     [

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from t.gpu import ENDLESS, LONG, SHORT, cards_used, on, says
-from t.harness import BUILD, MODULE, serving, wait_for
+from t.harness import MODULE, serving, wait_for
 from t.jobs import (
     COMPLETIONS,
     HELLO,
@@ -23,6 +23,7 @@ from t.jobs import (
     wait_load,
 )
 from tests.emulator.harness import built
+from tests.probe import BUILD
 
 
 @pytest.fixture

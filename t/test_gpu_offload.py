@@ -7,11 +7,12 @@ import subprocess
 import pytest
 
 from t.gpu import complete, on, says
-from t.harness import BUILD, serving
+from t.harness import serving
 from t.jobs import QUICK
 from t.monitoring import METRICS, Scrape
 from t.test_gpu_placements import divergence
 from tests.agreement.cases import F32_LIMIT
+from tests.probe import BUILD
 
 # Weights of four bytes are worth streaming only for a long prompt.
 SETTINGS = "context 1k; parallel 1; batch 768; kv_cache f16; speculate off; cache_size 0;"

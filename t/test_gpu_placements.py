@@ -8,11 +8,12 @@ import subprocess
 import pytest
 
 from t.gpu import cards_used, complete, launches, on
-from t.harness import BUILD, serving
+from t.harness import serving
 from t.jobs import COMPLETIONS, QUICK
 from tests.agreement.cases import F32_LIMIT, Case, limit, recorded_tokens
 from tests.agreement.workshop import Workshop
 from tests.models.gguf_form import MIX
+from tests.probe import BUILD
 
 # The prompt takes a wide step and a narrow one.
 SMALL = "context 256; parallel 4; batch 16;"

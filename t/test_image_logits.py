@@ -1,7 +1,6 @@
 """From the request's bytes to the logits, images give what transformers gives."""
 
 import contextlib
-import os
 import re
 import subprocess
 from dataclasses import replace
@@ -21,6 +20,7 @@ from tests.models.gguf_form import encode_weights, gguf_weights
 from tests.models.quantized import quantize
 from tests.models.vision import PREFIX, drawn, image_part, saved, seeing_model, write_mmproj
 from tests.models.vocabulary import CHATML
+from tests.needs import named
 
 
 @pytest.fixture(scope="module")
@@ -105,14 +105,13 @@ def test_llama_cpp_reads_the_same_mmproj_alike(nginx, tmp_path, gguf_model):
 
     With another curve in the merger, it is then only much nearer than another picture is.
     """
-    if not os.environ.get("MOE_LLAMA_CPP"):
-        pytest.skip("MOE_LLAMA_CPP does not name a folder of llama.cpp's binaries")
+    program = named("MOE_LLAMA_CPP") / "llama-server"
     tower, port = write_mmproj(tmp_path / "mmproj.gguf", scenes.model("tied")), free_port()
     shown, other = (
         [{"role": "user", "content": [image_part(saved(drawn(96, 96, seed)))]}] for seed in (0, 1)
     )
     server = nginx(seeing(gguf_model, f"mmproj {tower} max_tokens=9;"))
-    command = [f"{os.environ['MOE_LLAMA_CPP']}/llama-server", "-m", gguf_model, "--mmproj", tower]
+    command = [program, "-m", gguf_model, "--mmproj", tower]
     command += ["-c", "512", "-t", "1", "-dev", "none", "--port", str(port), "--log-disable"]
 
     def answer():

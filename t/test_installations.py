@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from t.harness import BUILD, MODULE, ROOT, configuration, read_proc, serving
+from t.harness import MODULE, configuration, read_proc, serving
 from t.installing import ask, attempt, files, needs_stock, run, stock
 from t.jobs import HELLO
+from tests.needs import as_root
+from tests.probe import BUILD, ROOT
 
 NGINX_DEV = Path("/usr/share/nginx/src")
 
@@ -26,7 +28,7 @@ def built(tmp_path):
     return f"BUILD={folder}"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can switch to www-data")
+@as_root
 @needs_stock
 def test_debians_stock_configuration_with_a_root_only_model(nginx, standin, tmp_path):
     model = Path(shutil.copy(standin(say=HELLO), tmp_path / "model.gguf"))

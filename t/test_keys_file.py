@@ -8,9 +8,10 @@ import subprocess
 
 import pytest
 
-from t.harness import BUILD, configuration, serving
+from t.harness import configuration, serving
 from t.jobs import HELLO
 from t.keys import MODELS, bearer, refused
+from tests.probe import BUILD
 
 TEXT = "# Zoë's team \N{KEY}\n\nalice\thush-a  weight=2 # a note\n  bob hush-b"
 

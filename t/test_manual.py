@@ -5,12 +5,13 @@ import subprocess
 
 import pytest
 
-from t.harness import BUILD, ROOT, configuration
+from t.harness import configuration
 from tests.images import scenes
 from tests.models.gguf_file import write_file
 from tests.models.gguf_form import encode_weights, gguf_weights
 from tests.models.vision import write_mmproj
 from tests.models.vocabulary import CHATML
+from tests.probe import BUILD, ROOT
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 REFERENCE = PAGES[ROOT / "docs/directives.md"]

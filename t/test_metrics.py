@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from t.harness import ROOT, configuration, events, serving
+from t.harness import configuration, events, serving
 from t.jobs import (
     CHAT,
     ENDLESS_DECODE,
@@ -25,6 +25,7 @@ from t.jobs import (
     wait_load,
 )
 from t.monitoring import LOG, METRICS, Scrape, logged, tagged, wait_metric
+from tests.probe import ROOT
 
 KEYS = """\
 root  secret-of-the-admin-0123 admin

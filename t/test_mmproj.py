@@ -7,13 +7,14 @@ import subprocess
 import pytest
 
 from t.gpu import on
-from t.harness import BUILD, serving
+from t.harness import serving
 from t.images import CHAT, SETTINGS, ask, messages_of, seeing
 from tests.images import scenes
 from tests.models.gguf_file import write_file
 from tests.models.gguf_form import encode_weights, gguf_weights
 from tests.models.vision import PREFIX, seeing_model, write_mmproj
 from tests.models.vocabulary import CHATML, make_vocabulary
+from tests.probe import BUILD
 
 MODEL = scenes.model("tied")
 

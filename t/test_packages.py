@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from t.harness import BUILD, ROOT, read_proc
+from t.harness import read_proc
 from t.installing import ask, attempt, files, needs_stock, run, stock
 from t.jobs import HELLO
+from tests.probe import BUILD, ROOT
 from tests.scripts.mock_cuda import fake
 
 NAME = "libnginx-mod-http-moe"

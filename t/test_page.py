@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import Error, expect
 
 from t.gpu import on
-from t.harness import ROOT, configuration, serving, wait_for
+from t.harness import configuration, serving, wait_for
 from t.images import encoded, seeing
 from t.jobs import HELLO, QUICK, frozen, health, kill_engine, wait_load
 from t.monitoring import METRICS
@@ -20,6 +20,7 @@ from t.page import PHONE, UI, Visitor, ask, chromium, send, stored, stored_texts
 from tests.images import scenes
 from tests.models.scripts import AGAIN, cue
 from tests.models.vision import drawn, saved
+from tests.probe import ROOT
 
 CODE = 'if a < b:\n    print("<b>")'
 HOSTILE = (

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from t.harness import ROOT, configuration, serving, wait_for
+from t.harness import configuration, serving, wait_for
 from t.jobs import CHAT, HELLO, QUICK, chat, health, kill_engine
 from t.monitoring import METRICS, Scrape
 from t.page import UI
+from tests.probe import ROOT
 
 FILES = sorted((ROOT / "ngx_moe_module/ui").iterdir())
 TYPES = {

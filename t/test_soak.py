@@ -8,8 +8,9 @@ import threading
 
 import pytest
 
-from t.harness import ROOT, asan_library, wait_for
+from t.harness import asan_library, wait_for
 from t.jobs import frozen
+from tests.probe import ROOT
 from tools.soak import checks, latency
 from tools.soak.crowd import Crowd, Fault, error_in
 from tools.soak.site import Site, holdings

@@ -29,8 +29,8 @@ from t.jobs import (
     wait_asleep,
 )
 from tests.files.samples import make_folder
+from tests.needs import IS_ROOT, as_root
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root has unprivileged workers")
 LIMIT = 65536
 
 
@@ -105,7 +105,7 @@ def test_a_reload_reads_nothing_from_the_disk(nginx, copy, mlock):
 
 
 def unprivileged(limit):
-    drop = ["setpriv", "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
+    drop = ["setpriv", "--bounding-set=-ipc_lock"] if IS_ROOT else []
     return ["prlimit", f"--memlock={limit}", *drop]
 
 

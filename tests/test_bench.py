@@ -1,10 +1,8 @@
 """The benchmark's arithmetic and checks. Nothing here depends on how fast anything runs."""
 
-import os
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 from xml.etree import ElementTree
 
 import gguf
@@ -12,6 +10,8 @@ import pytest
 
 from tests.models.prompts import Prompter
 from tests.models.vocabulary import CHATML, make_vocabulary
+from tests.needs import named
+from tests.probe import BUILD
 from tools.bench import chat
 from tools.bench.agents import summarize
 from tools.bench.client import Client, Reply, Timing, check_usage
@@ -23,7 +23,7 @@ from tools.bench.servers import BenchError, Setup, peer_launcher
 from tools.bench.trace import REPLY_TOKENS, Request, make_trace, minimum
 from tools.bench.workloads import WORKLOADS
 
-MODULE = Path(os.environ.get("MOE_BUILD", "build"), "ngx_http_moe_module.so")
+MODULE = BUILD / "ngx_http_moe_module.so"
 
 
 class SteadyServer(Client):
@@ -216,9 +216,7 @@ def test_short_histories(tmp_path):
 
 
 def test_servers_take_turns_to_go_first(tmp_path):
-    if not os.environ.get("MOE_LLAMA_CPP"):
-        pytest.skip("MOE_LLAMA_CPP does not name a folder of llama.cpp's binaries")
-    peer = [f"--peer={os.environ['MOE_LLAMA_CPP']}/llama-server", "--peer-flags=-fa on"]
+    peer = [f"--peer={named('MOE_LLAMA_CPP')}/llama-server", "--peer-flags=-fa on"]
     result = bench(tmp_path, "--rounds=2", "--rows=decode", *peer)
     assert list(rows(result)) == ["Decode"]
     assert "| tok/s | ngx_moe | Peer | Ratio |" in result.stdout

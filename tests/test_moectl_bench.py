@@ -6,8 +6,9 @@ import subprocess
 import gguf
 import pytest
 
-from tests.agreement.programs import BUILD, MOECTL
+from tests.agreement.programs import MOECTL
 from tests.models.standin import SHAPES, write_gguf
+from tests.probe import BUILD
 
 SHAPE = SHAPES["small"]
 QUICK = "--time=5", "--context=128", "--batch=6", "--threads=2"

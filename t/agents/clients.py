@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from t.agents.site import WINDOW, Request, Site
-from t.harness import ROOT, wait_for
+from t.harness import wait_for
+from tests.probe import ROOT
 
 # Only a hang takes this long.
 PATIENCE = 300

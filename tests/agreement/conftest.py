@@ -1,17 +1,10 @@
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.agreement.workshop import Workshop
+from tests.needs import named
 from tests.processors.tiers import NATIVE
-
-
-def _folder_from(variable, purpose):
-    if not os.environ.get(variable):
-        pytest.skip(f"{variable} does not name {purpose}")
-    return Path(os.environ[variable])
 
 
 @pytest.fixture(scope="package")
@@ -23,7 +16,7 @@ def workshop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def real_workshop(tmp_path_factory):
-    model = _folder_from("MOE_REAL_MODEL", "the SmolLM2-135M-Instruct folder")
+    model = named("MOE_REAL_MODEL")
     scratch = tmp_path_factory.mktemp("real")
     yield Workshop(scratch, model)
     shutil.rmtree(scratch)
@@ -31,7 +24,7 @@ def real_workshop(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def llama_cpp():
-    return _folder_from("MOE_LLAMA_CPP", "a folder of llama.cpp's binaries")
+    return named("MOE_LLAMA_CPP")
 
 
 @pytest.fixture(params=[pytest.param(NATIVE[0], marks=pytest.mark.slow), *NATIVE[1:]])

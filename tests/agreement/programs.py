@@ -1,6 +1,5 @@
 """Runs the two engines: ours through its logits probe, and llama.cpp through llama-results."""
 
-import os
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,9 +11,9 @@ import numpy as np
 from tests.agreement.cases import Case
 from tests.agreement.reference import Array
 from tests.models.vocabulary import Vocabulary
+from tests.probe import BUILD
 from tests.processors.tiers import command_for
 
-BUILD = Path(os.environ.get("MOE_BUILD", "build"))
 PROBE = BUILD / "tests/probes/logits"
 SANITIZED_PROBE = BUILD / "asan/tests/probes/logits"
 MOECTL = BUILD / "asan/moectl"

@@ -8,13 +8,14 @@ import pytest
 
 from tests.agreement.cases import F32_LIMIT, ROUTER_MARGIN, Case, divergence, limit, recorded_json
 from tests.agreement.placements import PLACEMENTS, placement
-from tests.agreement.programs import BUILD, convert, run
+from tests.agreement.programs import convert, run
 from tests.agreement.reference import Reference
 from tests.models.folder import write_folder
 from tests.models.geometry import role
 from tests.models.gguf_form import MIX, encode_weights, gguf_weights, read_weights
 from tests.models.mtp import with_mtp, write_block, write_trunk, write_whole
 from tests.models.noise import Noise
+from tests.probe import BUILD
 
 PROBE, SANITIZED_PROBE = BUILD / "tests/probes/drafts", BUILD / "asan/tests/probes/drafts"
 FUSED, SEPARATE, DENSE = "qwen35moe-2", "qwen35moe-3", "qwen35-3"

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.agreement.programs import BUILD, run
+from tests.agreement.programs import run
 from tests.models.standin import write_gguf
+from tests.probe import BUILD
 
 # One of each kind, and at least two: the last one's MLP sees only the tokens that want logits.
 LAYERS = {"35b-a3b": 4, "coder-30b-a3b": 2, "27b": 4}

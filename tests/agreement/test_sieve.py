@@ -5,9 +5,10 @@ import pytest
 import tokenizers
 
 from tests.agreement.cases import REAL_MODEL
-from tests.agreement.programs import BUILD, run
+from tests.agreement.programs import run
 from tests.agreement.reference import Reference, log_softmax
 from tests.models.gguf_form import gguf_weights
+from tests.probe import BUILD
 
 TOKENS = 128
 LEAST_FOUND = 0.95  # of the probability that the likeliest tokens have

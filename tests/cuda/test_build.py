@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.cuda.running import MOECTL, ROOT
+from tests.cuda.running import MOECTL
+from tests.probe import ROOT
 
 # 1024 threads leave each 64 registers.
 HUNGRY_KERNEL = """

@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.emulator.ptx.syntax import PtxError, parse
 from tests.emulator.ptx.writer import Usage, Writer, read_usage
+from tests.probe import ROOT
 
 
 def module(code):
@@ -58,7 +58,7 @@ def test_refusal_fails_the_build_and_leaves_no_file(tmp_path):
     (tmp_path / "in.ptx").write_text(module("pmevent 1"))
     files = [tmp_path / "in.ptx", "/dev/null", tmp_path / "out.c"]
     command = [sys.executable, "-m", "tests.emulator.ptx", *files]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.endswith("kernel.cu:12: `pmevent 1`: unknown instruction\n")
     assert not files[2].exists()

@@ -1,7 +1,6 @@
 """Good files of every layout give the right geometry, tensors, tokens, template and advice."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -34,6 +33,7 @@ from tests.models.gguf_form import gguf_weights
 from tests.models.seeded import seeded_model
 from tests.models.standin import write_gguf
 from tests.models.vocabulary import CHATML
+from tests.needs import named
 from tests.probe import ask
 
 FIELDS = {
@@ -355,9 +355,7 @@ def test_over_100_000_tensors(tmp_path):
     ],
 )
 def test_published_configs_are_understood_as_far_as_the_tensors(tmp_path, name, cause):
-    if not os.environ.get("MOE_SHARED"):
-        pytest.skip("MOE_SHARED does not name a folder that holds reference/configs/")
     folder = make_folder(tmp_path / "m")
-    published = Path(os.environ["MOE_SHARED"], "reference/configs", f"{name}.config.json")
+    published = named("MOE_SHARED") / f"reference/configs/{name}.config.json"
     shutil.copyfile(published, folder / "config.json")
     assert cause in refusal(folder)

@@ -26,10 +26,10 @@ from tests.jinja.snippets import INVALID, VALID, VARIABLES
 from tests.models.scripts import json_call, xml_call
 from tests.models.vision import data_url, drawn, saved, seeing_model, write_mmproj
 from tests.models.vocabulary import CHATML, END_OF_TEXT
+from tests.probe import ROOT
 from tests.tokenizer.texts import SAMPLES, random_texts
 from tests.tokenizer.vocabularies import SPLITTERS, tokenizer_json
 
-ROOT = Path(__file__).resolve().parents[2]
 ZEROS_UNIT = 16 << 10
 
 

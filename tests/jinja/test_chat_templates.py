@@ -8,6 +8,7 @@ import pytest
 
 from tests.jinja.conversations import CONVERSATIONS, FORGED, TOOLS, long_history
 from tests.jinja.engines import TEMPLATE, assert_agree, ours, reference
+from tests.needs import named
 
 
 def templates_in(variable, folder=""):
@@ -41,9 +42,7 @@ def test_other_templates(source):
 
 
 def test_the_real_models_template():
-    if not os.environ.get("MOE_REAL_MODEL"):
-        pytest.skip("MOE_REAL_MODEL is not set")
-    config = Path(os.environ["MOE_REAL_MODEL"], "tokenizer_config.json")
+    config = named("MOE_REAL_MODEL") / "tokenizer_config.json"
     source = json.loads(config.read_bytes())["chat_template"]
     assert compare(source, CONVERSATIONS) > len(CONVERSATIONS) / 3
 

@@ -10,8 +10,9 @@ from typing import Any
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
-from tests.agreement.programs import BUILD, run
+from tests.agreement.programs import run
 from tests.emulator.harness import Counters, Emulator, Report
+from tests.probe import BUILD
 
 WIDTH, HIDDEN, USED, DRAFTS = 2048, 512, 8, 3
 ROW = 4 * WIDTH

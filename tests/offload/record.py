@@ -13,7 +13,8 @@ import numpy as np
 import torch
 import transformers
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.probe import ROOT
+
 TEXTS = ("docs/scheduling.md", "engine/cache/store.c", "tests/emulator/harness.py", "docs/keys.md")
 TOKENS = 512  # of each text
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.agreement.programs import BUILD, run
+from tests.agreement.programs import run
 from tests.agreement.reference import Array
+from tests.probe import BUILD
 
 REAL_EXPERTS = 32
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tests.agreement.programs import PROBE, run
-from tests.processors.tiers import ARM_CORES, BUILD, NATIVE, on_arm, require_build
+from tests.probe import BUILD
+from tests.processors.tiers import ARM_CORES, NATIVE, on_arm, require_build
 
 
 def test_the_engine_finds_the_tiers_that_the_kernel_reports():

@@ -1,12 +1,11 @@
 """Which CPU tiers this processor has, by the kernel's word, and how to run the others."""
 
-import os
 import platform
 from pathlib import Path
 
 import pytest
 
-BUILD = Path(os.environ.get("MOE_BUILD", "build"))
+from tests.probe import BUILD
 
 _AVX2 = {"avx2", "fma", "f16c"}
 _FLAGS = {

@@ -2,22 +2,15 @@
 
 import importlib.metadata
 import itertools
-import os
 import random
 import unicodedata
-from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
 
+from tests.needs import named
 from tests.tokenizer.texts import SAMPLES, SETTLED, random_texts
-from tests.tokenizer.vocabularies import (
-    SPLITTERS,
-    probe,
-    qwen_merges,
-    tokenizer_json,
-    write,
-)
+from tests.tokenizer.vocabularies import SPLITTERS, probe, qwen_merges, tokenizer_json, write
 
 NONE, TAGS, CONTROL, ALL = range(4)
 IM_END, THINK = 258, 259  # in a vocabulary without merges
@@ -49,9 +42,7 @@ def qwen_merges_if_installed():
     ("variable", "name"), [("MOE_REAL_MODEL", "tokenizer.json"), ("MOE_GPT2_TOKENIZER", "")]
 )
 def test_published_files(variable, name):
-    if not os.environ.get(variable):
-        pytest.skip(f"{variable} is not set")
-    assert_agrees(Path(os.environ[variable], name), SAMPLES + random_texts(1, 1500))
+    assert_agrees(named(variable) / name, SAMPLES + random_texts(1, 1500))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from t.harness import BUILD
+from tests.probe import BUILD
 
 MOECTL = BUILD / "asan/moectl"
 

@@ -1,14 +1,14 @@
 """What each flag becomes."""
 
-import os
 import re
 import subprocess
 from collections import Counter
 
 import pytest
 
-from t.harness import BUILD, ROOT
 from tests.models.standin import write_gguf
+from tests.needs import named
+from tests.probe import BUILD, ROOT
 from tests.translate.program import PUBLISHED, model_block, notes, run, switched_on, translate
 
 EXPECTED = {
@@ -184,9 +184,7 @@ SHORTER_IN_IK = {"-dr"}
 
 @pytest.fixture(scope="module")
 def llama_help():
-    if not os.environ.get("MOE_LLAMA_CPP"):
-        pytest.skip("MOE_LLAMA_CPP does not name a folder of llama.cpp's binaries")
-    line = [f"{os.environ['MOE_LLAMA_CPP']}/llama-server", "--help"]
+    line = [named("MOE_LLAMA_CPP") / "llama-server", "--help"]
     return subprocess.run(line, capture_output=True, text=True, check=True).stdout
 
 
