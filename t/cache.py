@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from t.harness import Nginx, serving, wait_for
-from t.jobs import CHAT
+from t.jobs import CHAT, post
 from t.monitoring import LOG, METRICS, Scrape, logged, tagged
 from tests.models.scripts import XML_TEMPLATE
 from tests.needs import IS_ROOT
@@ -107,9 +107,7 @@ class Witness:
     seen: list[list[int]] = field(default_factory=list)
 
     def post(self, path: str, body: Json) -> Json:
-        response = self.server.once("POST", path, json=body, headers=self.headers)
-        assert response.status_code == 200, response.text
-        return dict(response.json())
+        return post(self.server, path, body, headers=self.headers)
 
     def tokens(self, text: str) -> list[int]:
         return list(self.post("/v1/tokenize", {"content": text})["tokens"])

@@ -12,6 +12,8 @@ import contextlib
 import pytest
 
 from t.harness import PROTOCOLS, Nginx, serving
+from tests.agreement.workshop import Workshop
+from tests.models.scripts import FORMS
 from tests.models.standin import write_gguf
 from tests.needs import named
 
@@ -56,6 +58,12 @@ def protocol(request):
     return request.param
 
 
+@pytest.fixture(params=FORMS)
+def form(request):
+    """Each way in which a model writes its calls."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def standin(tmp_path_factory):
     """standin(**options of write_gguf) is the path of such a model, written once."""
@@ -68,6 +76,12 @@ def standin(tmp_path_factory):
         return written[key]
 
     return make
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    """The seeded models of tests/agreement/, each written once."""
+    return Workshop(tmp_path_factory.mktemp("seeded"))
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from t.harness import Nginx, serving
+from t.jobs import CHAT, post
 from t.monitoring import METRICS, Scrape
 from tests.agreement.cases import coarsen, divergence
 from tests.agreement.reference import Array
@@ -14,7 +15,6 @@ from tests.models.vision import image_part, saved
 
 Json = dict[str, Any]
 
-CHAT = "/v1/chat/completions"
 SETTINGS = "context 2k; kv_cache f16;"
 FORCED = {"max_tokens": scenes.REPLY_TOKENS, "temperature": 0, "logit_bias": {scenes.SAID: 100}}
 FORCED |= {"logprobs": True, "top_logprobs": 20}
@@ -36,9 +36,7 @@ def messages_of(scene: str) -> list[Json]:
 
 
 def ask(server: Nginx, messages: list[Json], **fields: Any) -> Json:
-    response = server.once("POST", CHAT, json=FORCED | {"messages": messages} | fields)
-    assert response.status_code == 200, response.text
-    return dict(response.json())
+    return post(server, CHAT, FORCED | {"messages": messages} | fields)
 
 
 def favourites(reply: Json) -> Array:

@@ -46,6 +46,13 @@ def chat(text: str = "Hi", **fields: Any) -> dict[str, Any]:
     return {"model": "test", "messages": [{"role": "user", "content": text}], **fields}
 
 
+def post(server: Nginx, path: str, body: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """The answer to a request that has to succeed, made on a new connection."""
+    response = server.once("POST", path, json=body, **options)
+    assert response.status_code == 200, response.text
+    return dict(response.json())
+
+
 def content(response: httpx.Response) -> str:
     assert response.status_code == 200, response.text
     return str(response.json()["choices"][0]["message"]["content"])

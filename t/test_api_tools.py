@@ -5,30 +5,14 @@ import json
 import openai
 import pytest
 
+from t.calls import TEXT, both_ways, calls_of, function, request, whole
 from t.harness import events
-from tests.models.scripts import JSON_TEMPLATE, RESULT, XML_TEMPLATE, cue, cut, json_call, xml_call
+from tests.models.scripts import FORMS, RESULT, cut, xml_call
 from tests.needs import published_template
-
-
-def function(name, **properties):
-    parameters = {"type": "object", "properties": properties}
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
-
-
-TEXT = {"type": "string"}
-PATHS = {"anyOf": [{"type": "array", "items": TEXT}, {"type": "null"}]}
-GRAMMAR = {"type": "grammar", "grammar": {"syntax": "lark", "definition": "start: /.+/s"}}
-TOOLS = [
-    function("write", path=TEXT, content=TEXT),
-    function("find", paths=PATHS, word=TEXT, limit={"type": "number"}, deep={"type": "boolean"}),
-    function("ping"),
-    {"type": "custom", "custom": {"name": "patch", "format": GRAMMAR}},
-]
 
 WRITE = {"content": '\tif a < b:\n        print("é😀\\n</parameter>")\n\n', "path": "a.py"}
 FIND = {"word": "123", "paths": ["a", "b"], "deep": True, "limit": 100}
 PATCH = '*** Begin "a"\n+b\n'
-FORMS = {"xml": (XML_TEMPLATE, xml_call), "json": (JSON_TEMPLATE, json_call)}
 
 
 def turn(call):
@@ -51,40 +35,10 @@ def scripts(call):
     }
 
 
-@pytest.fixture(params=FORMS)
-def form(request):
-    return request.param
-
-
 @pytest.fixture
 def server(scripted, form):
     template, call = FORMS[form]
     return scripted(scripts(call), template=template)
-
-
-def request(script, history=(), **options):
-    messages = [{"role": "user", "content": cue(script)}, *history]
-    return {"model": "test", "messages": messages, "tools": TOOLS} | options
-
-
-def whole(server, script, **options):
-    return server.openai.chat.completions.create(**request(script, **options))
-
-
-def accumulated(server, script, **options):
-    """The stream as the client's own accumulator puts it together."""
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
-    for chunk in whole(server, script, stream=True, **options):
-        state.handle_chunk(chunk)
-    return state.current_completion_snapshot
-
-
-both_ways = pytest.mark.parametrize("ask", [whole, accumulated])
-
-
-def calls_of(choice):
-    calls = choice.message.tool_calls or []
-    return [(call.function.name, json.loads(call.function.arguments)) for call in calls]
 
 
 def prompt(server, script, history=(), **options):

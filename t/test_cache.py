@@ -22,7 +22,6 @@ from t.harness import serving, wait_for
 from t.jobs import CHAT, COMPLETIONS, frozen, kill_engine, post_raw, wait_load
 from t.monitoring import logged, tagged, wait_metric
 from tests.agreement.cases import Case
-from tests.agreement.workshop import Workshop
 from tests.needs import IS_ROOT, published_template
 
 PRESERVE = {"chat_template_kwargs": {"preserve_thinking": True}}
@@ -236,8 +235,8 @@ def test_preserve_keeps_old_turns_stable(nginx, standin, template):
         turn.check_frugal()
 
 
-def test_a_card_resumes_from_its_own_memory_and_from_ram(nginx, emulator, tmp_path):
-    model = Workshop(tmp_path).gguf(Case("qwen35moe-3"))
+def test_a_card_resumes_from_its_own_memory_and_from_ram(nginx, emulator, workshop):
+    model = workshop.gguf(Case("qwen35moe-3"))
     gpu = emulator(cards=["gtx1660ti"], streams="shuffled", races=False)
     settings = "context 128; parallel 1; batch 16; kv_cache f16;"
     server = nginx(on(gpu, model, settings))

@@ -21,10 +21,10 @@ from t.jobs import (
     post_raw,
     wait_load,
 )
+from t.messages import MESSAGES
 from t.responses import RESPONSES, check_stream, said
 from tests.probe import ROOT
 
-MESSAGES = "/v1/messages"
 BODY = chat(input="Hi", max_tokens=16)
 WINDOW = 256 * 1024
 

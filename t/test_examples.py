@@ -12,9 +12,9 @@ import pytest
 from t.examples import EXAMPLES, add_key, check_stands_alone, read_example, use_tls, wait_access_log
 from t.gpu import cards_used, says
 from t.harness import NGINX, wait_for
+from t.installing import ask
 from t.jobs import CHAT, COMPLETIONS, ENDLESS_DECODE, HELLO, QUICK, begin_post, chat, content, error
 from t.monitoring import Scrape
-from t.test_installations import ask
 from tests.probe import ROOT
 
 

@@ -91,9 +91,8 @@ def test_one_key_cannot_fill_the_queue_against_another(serve, hold):
         held.append(hold(server, "heavy", ENDLESS_DECODE))
         wait_load(server, running=1, waiting=waiting)
 
-    assert (
-        content(server.once("POST", CHAT, json=chat(), headers=bearer_of("light"))) == "Hello there"
-    )
+    light = server.once("POST", CHAT, json=chat(), headers=bearer_of("light"))
+    assert content(light) == "Hello there"
     ousted = held[-1].makefile("rb").read()
     assert ousted.startswith(b"HTTP/1.1 503 ")
     assert b"\r\nRetry-After: " in ousted
@@ -109,9 +108,8 @@ def test_a_full_queue_is_a_503(serve, protocol):
         server.client().stream("POST", CHAT, **endless),
     ):
         for streamed in (False, True):
-            refused = server.once(
-                "POST", CHAT, json=chat(stream=streamed), headers=bearer_of("heavy")
-            )
+            body = chat(stream=streamed)
+            refused = server.once("POST", CHAT, json=body, headers=bearer_of("heavy"))
             assert "the queue is full" in error(refused, 503)["message"]
             assert int(refused.headers["retry-after"]) > 0
 

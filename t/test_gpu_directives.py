@@ -10,7 +10,6 @@ import pytest
 from t.gpu import cards_used, on, says
 from t.harness import MODULE, is_running, read_proc, serving, wait_for
 from t.jobs import HELLO, QUICK, frozen, health, locked_bytes, mapped_bytes
-from tests.agreement.workshop import Workshop
 from tests.needs import as_root
 
 SMALL = "context 256; batch 8;"
@@ -81,9 +80,8 @@ def test_gpu_memory_bounds_what_is_taken(nginx, emulator, model):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(workshop):
     """A checkpoint with a vision tower and an MTP head: its file, and its tensors' sizes."""
-    workshop = Workshop(tmp_path_factory.mktemp("seeded"))
     sizes = {name: 4 * w.size for name, w in workshop.model("qwen35moe-2").weights.items()}
     return workshop.folder("qwen35moe-2"), sizes
 

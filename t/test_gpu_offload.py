@@ -1,18 +1,14 @@
 """A server whose card is too small for its experts, and one whose fast kernels are wrong."""
 
-import json
 import re
-import subprocess
 
 import pytest
 
-from t.gpu import complete, on, says
+from t.gpu import complete, divergence, on, plan_of, says
 from t.harness import serving
 from t.jobs import QUICK
 from t.monitoring import METRICS, Scrape
-from t.test_gpu_placements import divergence
 from tests.agreement.cases import F32_LIMIT
-from tests.probe import BUILD
 
 # Weights of four bytes are worth streaming only for a long prompt.
 SETTINGS = "context 1k; parallel 1; batch 768; kv_cache f16; speculate off; cache_size 0;"
@@ -21,14 +17,9 @@ BODY |= {"prompt": [60 + 7 * i % 50 for i in range(700)], "logit_bias": {70: 100
 PLACES = ("cache_hits", "cpu_misses", "streamed_misses")
 
 
-def plan_of(model, *settings):
-    command = [BUILD / "moectl", "plan", model, "--gpu", "6g", "--ram", "32g", "--json"]
-    return json.loads(subprocess.check_output([*command, SETTINGS, *settings]))
-
-
 def test_experts_that_do_not_fit_are_cached_and_streamed(nginx, emulator, standin):
     model = standin(arch="qwen3moe", layers=4)
-    [whole] = plan_of(model)["gpus"]
+    [whole] = plan_of(model, SETTINGS)["gpus"]
     memory = f"gpu_memory {(whole['bytes'] - whole['expert_bytes'] // 2) >> 20}m;"
     gpu = emulator(streams="shuffled", races=False)
     server = nginx(on(gpu, model, SETTINGS + memory, locations=METRICS))

@@ -1,19 +1,14 @@
 """Whole models on emulated cards answer as the CPU does, wherever their parts are."""
 
-import json
-import math
 import re
-import subprocess
 
 import pytest
 
-from t.gpu import cards_used, complete, launches, on
+from t.gpu import cards_used, complete, divergence, launches, on, plan_of
 from t.harness import serving
 from t.jobs import COMPLETIONS, QUICK
 from tests.agreement.cases import F32_LIMIT, Case, limit, recorded_tokens
-from tests.agreement.workshop import Workshop
 from tests.models.gguf_form import MIX
-from tests.probe import BUILD
 
 # The prompt takes a wide step and a narrow one.
 SMALL = "context 256; parallel 4; batch 16;"
@@ -37,11 +32,6 @@ PLACEMENTS = {
 
 
 @pytest.fixture(scope="module")
-def workshop(tmp_path_factory):
-    return Workshop(tmp_path_factory.mktemp("seeded"))
-
-
-@pytest.fixture(scope="module")
 def cpu(module_nginx):
     """cpu(model) is a server without a card."""
     servers = {}
@@ -52,17 +42,6 @@ def cpu(module_nginx):
         return servers[model]
 
     return find
-
-
-def divergence(expected, actual, strays=1):
-    """Mean KL divergence, over the likeliest tokens and all others as one."""
-    total = 0
-    for p, q in zip(expected["top_logprobs"], actual["top_logprobs"], strict=True):
-        pairs = [(math.exp(p[token]), math.exp(q[token])) for token in p.keys() & q.keys()]
-        assert len(pairs) >= len(p) - strays
-        pairs.append(tuple(1 - sum(side) for side in zip(*pairs, strict=True)))
-        total += sum(a * math.log(a / b) for a, b in pairs)
-    return total / len(expected["top_logprobs"])
 
 
 def check_agrees(server, reference, **fields):
@@ -177,12 +156,6 @@ def test_seeded_sampling_agrees(sampler, cpu, standin, fields):
     assert texts(sampler[1], **fields) == texts(reference, **fields) != texts(reference)
 
 
-def planned_bytes(model, settings):
-    command = [BUILD / "moectl", "plan", model, "--gpu", "6g", "--ram", "32g", "--json"]
-    command += settings.replace(";", " ").split()
-    return json.loads(subprocess.check_output(command))["gpus"][0]["bytes"]
-
-
 @pytest.mark.parametrize(
     ("arch", "layers"), [("qwen3moe", 2), pytest.param("qwen35moe", 4, marks=pytest.mark.slow)]
 )
@@ -191,7 +164,7 @@ def test_a_card_of_exactly_the_planned_size_survives_a_full_context(
 ):
     model = standin(arch=arch, layers=layers)
     settings = f"{SMALL} kv_cache f16; cpu_experts 1; gpu_layers all; devices 0; speculate ngram;"
-    size = planned_bytes(model, settings)
+    size = plan_of(model, settings)["gpus"][0]["bytes"]
 
     # Here cuBLAS takes all that our kernels leave of the plan's allowance, so nothing is spare.
     loaded = sampler[0].report().of_process(sampler[1].engine_pid())

@@ -4,9 +4,8 @@ import pytest
 
 from t.gpu import on
 from t.harness import serving
-from t.jobs import COMPLETIONS
+from t.jobs import COMPLETIONS, post
 from tests.agreement.cases import Case
-from tests.agreement.workshop import Workshop
 
 SHORTLIST_BYTES = 4 + 256 * 8
 
@@ -27,14 +26,7 @@ BODY = {
 
 
 def texts(server):
-    response = server.http.post(COMPLETIONS, json=BODY)
-    assert response.status_code == 200, response.text
-    return [choice["text"] for choice in response.json()["choices"]]
-
-
-@pytest.fixture(scope="module")
-def workshop(tmp_path_factory):
-    return Workshop(tmp_path_factory.mktemp("seeded"))
+    return [choice["text"] for choice in post(server, COMPLETIONS, BODY)["choices"]]
 
 
 def slow(*values):

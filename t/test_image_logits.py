@@ -11,15 +11,14 @@ from gguf import GGMLQuantizationType as Type
 
 from t.gpu import launches, on
 from t.harness import free_port, serving, wait_for
-from t.images import CHAT, FORCED, SETTINGS, ask, between, divergence_from, messages_of, seeing
+from t.images import FORCED, SETTINGS, ask, between, divergence_from, messages_of, seeing
+from t.jobs import CHAT
 from tests.agreement.cases import F32_LIMIT, Case, limit, recorded_json
 from tests.images import scenes
 from tests.models.folder import text_settings
-from tests.models.gguf_file import write_file
-from tests.models.gguf_form import encode_weights, gguf_weights
+from tests.models.gguf_form import write_model
 from tests.models.quantized import quantize
 from tests.models.vision import PREFIX, drawn, image_part, saved, seeing_model, write_mmproj
-from tests.models.vocabulary import CHATML
 from tests.needs import named
 
 
@@ -76,11 +75,7 @@ def test_the_limit_catches(nginx, tmp_path, fault):
 
 @pytest.fixture(scope="module")
 def gguf_model(tmp_path_factory):
-    model, path = scenes.model("tied"), tmp_path_factory.mktemp("gguf") / "model.gguf"
-    write_file(
-        path, model.geometry, model.vocabulary, CHATML, encode_weights(gguf_weights(model), "F32")
-    )
-    return path
+    return write_model(tmp_path_factory.mktemp("gguf") / "model.gguf", scenes.model("tied"))
 
 
 # With an mmproj file, only this budget keeps so small a picture from being scaled up.

@@ -10,12 +10,11 @@ import openai
 import pytest
 
 from t.harness import wait_for
-from t.images import CHAT, FORCED, ask, encoded, favourites, seeing, text_part
-from t.jobs import restart
+from t.images import FORCED, ask, encoded, favourites, seeing, text_part
+from t.jobs import CHAT, post, restart
 from t.monitoring import Scrape
 from tests.images import scenes
-from tests.images.test_files import png
-from tests.models.vision import data_url, drawn, image_part, saved, seeing_model
+from tests.models.vision import data_url, drawn, image_part, png, saved, seeing_model
 
 MARK = "<|vision_start|><|image_pad|><|vision_end|>"
 RED, BLUE = saved(drawn(96, 64, 1)), saved(drawn(96, 64, 2))
@@ -38,9 +37,7 @@ def user(*parts):
 
 
 def prompt_of(server, messages, **fields):
-    response = server.once("POST", "/v1/apply-template", json={"messages": messages} | fields)
-    assert response.status_code == 200, response.text
-    return response.json()["prompt"]
+    return post(server, "/v1/apply-template", {"messages": messages} | fields)["prompt"]
 
 
 def refusal(server, messages):

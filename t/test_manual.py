@@ -7,10 +7,8 @@ import pytest
 
 from t.harness import configuration
 from tests.images import scenes
-from tests.models.gguf_file import write_file
-from tests.models.gguf_form import encode_weights, gguf_weights
+from tests.models.gguf_form import write_model
 from tests.models.vision import write_mmproj
-from tests.models.vocabulary import CHATML
 from tests.probe import BUILD, ROOT
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -59,8 +57,7 @@ def test_links_lead_somewhere(page):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("manual"), scenes.model("routed")
-    tensors = encode_weights(gguf_weights(model), "Q8_0")
-    write_file(folder / "m.gguf", model.geometry, model.vocabulary, CHATML, tensors)
+    write_model(folder / "m.gguf", model, "Q8_0")
     write_mmproj(folder / "mmproj.gguf", model)
     return folder
 

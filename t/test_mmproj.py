@@ -1,32 +1,25 @@
 """Where a vision tower is found and put, and what is said when it is of no use."""
 
-import json
 import os
-import subprocess
+from dataclasses import replace
 
 import pytest
 
-from t.gpu import on
+from t.gpu import on, plan_of
 from t.harness import serving
-from t.images import CHAT, SETTINGS, ask, messages_of, seeing
+from t.images import SETTINGS, ask, messages_of, seeing
+from t.jobs import CHAT
 from tests.images import scenes
-from tests.models.gguf_file import write_file
-from tests.models.gguf_form import encode_weights, gguf_weights
+from tests.models.gguf_form import write_model
 from tests.models.vision import PREFIX, seeing_model, write_mmproj
-from tests.models.vocabulary import CHATML, make_vocabulary
-from tests.probe import BUILD
+from tests.models.vocabulary import make_vocabulary
 
 MODEL = scenes.model("tied")
 
 
-def write_trunk(path, vocabulary=MODEL.vocabulary):
-    write_file(path, MODEL.geometry, vocabulary, CHATML, encode_weights(gguf_weights(MODEL), "F16"))
-    return path
-
-
 @pytest.fixture(scope="module")
 def trunk(tmp_path_factory):
-    return write_trunk(tmp_path_factory.mktemp("gguf") / "model.gguf")
+    return write_model(tmp_path_factory.mktemp("gguf") / "model.gguf", MODEL, "F16")
 
 
 @pytest.fixture
@@ -60,7 +53,8 @@ def test_wrong_files_and_models_are_refused(nginx, tmp_path, trunk, tower, stand
     assert "not a vision tower" in refusal(nginx, trunk, f"mmproj {trunk};")
     assert "No such file" in refusal(nginx, trunk, f"mmproj {tower}.gone;")
     assert "no positions for images" in refusal(nginx, standin(arch="llama"), f"mmproj {tower};")
-    blind = write_trunk(tmp_path / "blind.gguf", make_vocabulary(len(MODEL.vocabulary.tokens)))
+    vocabulary = make_vocabulary(len(MODEL.vocabulary.tokens))
+    blind = write_model(tmp_path / "blind.gguf", replace(MODEL, vocabulary=vocabulary), "F16")
     assert "lacks the special token" in refusal(nginx, blind, f"mmproj {tower};")
     os.truncate(tower, tower.stat().st_size // 2)
     assert "truncated" in refusal(nginx, trunk, f"mmproj {tower};")
@@ -102,17 +96,11 @@ def test_a_card_that_fails_under_the_tower_is_started_again(nginx, emulator, tru
     ask(server, messages, max_tokens=1)
 
 
-def plan_of(model, gpu, settings):
-    command = [BUILD / "moectl", "plan", model, "--gpu", gpu, "--ram", "32g", "--json", settings]
-    return json.loads(subprocess.check_output(command))
-
-
 def test_the_plan(tmp_path, trunk, tower):
     folder = scenes.write_seeing(tmp_path / "m", MODEL)
     fixed = "context 8k; parallel 1; batch 64; cache_size 0;"
     blind, on_card, off_card = (
-        plan_of(trunk, "6g", fixed + more)
-        for more in ("", f"mmproj {tower}", f"mmproj {tower} cpu")
+        plan_of(trunk, fixed + more) for more in ("", f"mmproj {tower}", f"mmproj {tower} cpu")
     )
     assert [plan["vision"] for plan in (blind, on_card, off_card)] == ["off", "gpu", "cpu"]
     assert on_card["image_tokens"] == 2048
@@ -121,7 +109,7 @@ def test_the_plan(tmp_path, trunk, tower):
     assert off_card["ram_bytes"] > blind["ram_bytes"] + tower.stat().st_size
 
     tight = f"{fixed} gpu_memory {(blind['gpus'][0]['bytes'] >> 20) + 8}m; mmproj {tower}"
-    assert (plan_of(trunk, "6g", tight)["vision"], blind["gpu_layers"]) == ("cpu", 5)
-    assert plan_of(trunk, "6g", f"context 1k; mmproj {tower}")["image_tokens"] == 512
-    assert plan_of(folder, "6g", fixed)["vision"] == "gpu"
-    assert plan_of(folder, "420m", fixed)["vision"] == "cpu"
+    assert (plan_of(trunk, tight)["vision"], blind["gpu_layers"]) == ("cpu", 5)
+    assert plan_of(trunk, f"context 1k; mmproj {tower}")["image_tokens"] == 512
+    assert plan_of(folder, fixed)["vision"] == "gpu"
+    assert plan_of(folder, fixed, "420m")["vision"] == "cpu"

@@ -7,7 +7,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from t.harness import serving
-from t.jobs import COMPLETIONS
+from t.jobs import COMPLETIONS, post
 from tests.agreement.cases import recorded_json
 from tests.models.geometry import role
 from tests.models.gguf_form import encode_weights, gguf_weights
@@ -38,9 +38,7 @@ def trunk(tmp_path, own):
 
 def timings(server):
     body = {"prompt": list(range(40, 140)), "max_tokens": 8, "ignore_eos": True}
-    response = server.once("POST", COMPLETIONS, json=body)
-    assert response.status_code == 200, response.text
-    return response.json()["timings"]
+    return post(server, COMPLETIONS, body)["timings"]
 
 
 def sources(server):

@@ -7,8 +7,8 @@ import pytest
 
 from t.harness import serving
 from t.jobs import CHAT, QUICK, chat
+from tests.grammar.judge import assert_valid
 from tests.grammar.schemas import PIECES, tool_schema
-from tests.grammar.test_walks import assert_valid
 from tests.models.scripts import JSON_TEMPLATE, XML_TEMPLATE
 from tests.models.standin import SHAPES
 from tests.models.vocabulary import make_vocabulary

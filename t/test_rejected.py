@@ -5,6 +5,7 @@ from gguf import GGMLQuantizationType as Type
 
 from t.harness import configuration, serving
 from t.jobs import HELLO, answer
+from tests.files.damage import LFS_POINTER
 from tests.files.samples import Stored, make_folder, make_gguf
 from tests.models.standin import write_gguf
 
@@ -65,9 +66,6 @@ def test_a_bad_setting(nginx, standin, settings, message):
 def test_a_bad_directive(nginx, standin, http, location, message):
     models = "".join(f"moe_model {name} {{ file {standin(say=HELLO)}; }}" for name in "ab")
     assert message in refusal(nginx, configuration(f"location / {{ {location} }}", models + http))
-
-
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 22134528992\n"
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,14 @@ from itertools import pairwise
 import pytest
 
 from t.cache import HYBRID, Witness, caching, message, opening, words
+from t.calls import TEXT, function
 from t.gpu import on
 from t.harness import serving
-from t.jobs import CHAT, COMPLETIONS, restart
+from t.jobs import CHAT, COMPLETIONS, post, restart
 from t.monitoring import METRICS, Scrape, wait_metric
-from t.test_api_tools import TEXT, function
 from tests.agreement.cases import recorded_json
-from tests.models.gguf_form import encode_weights, gguf_weights
-from tests.models.mtp import with_mtp, write_whole
+from tests.models.gguf_form import write_model
+from tests.models.mtp import with_mtp
 from tests.models.standin import SCRIPTED_LOGIT, SHAPES
 from tests.models.vocabulary import make_vocabulary
 
@@ -39,12 +39,6 @@ REQUESTS = {
         "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": NUMBERS}},
     },
 }
-
-
-def post(server, body, path=CHAT):
-    response = server.once("POST", path, json=body)
-    assert response.status_code == 200, response.text
-    return response.json()
 
 
 def drafts_of(answer):
@@ -81,7 +75,7 @@ def servers(module_nginx, standin):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_a_reply_is_the_same_as_without_drafts(servers, setting, kind):
     body = ASK | REQUESTS[kind] | {"logprobs": True, "top_logprobs": 2}
-    answer, expected = post(servers(setting), body), post(servers("off"), body)
+    answer, expected = post(servers(setting), CHAT, body), post(servers("off"), CHAT, body)
     assert_same(answer, expected)
     drafted, accepted = drafts_of(answer)
     assert drafts_of(expected) == (0, 0)
@@ -91,11 +85,11 @@ def test_a_reply_is_the_same_as_without_drafts(servers, setting, kind):
 
 def test_a_stop_string_ends_a_reply_among_its_drafts(servers):
     body = {"prompt": "0120"} | FEW
-    text = post(servers("off"), body, COMPLETIONS)["choices"][0]["text"]
+    text = post(servers("off"), COMPLETIONS, body)["choices"][0]["text"]
     for end in range(60, 68):
         stopped = body | {"stop": text[end - 30 : end]}
-        answer = post(servers("ngram"), stopped, COMPLETIONS)
-        assert_same(answer, post(servers("off"), stopped, COMPLETIONS))
+        answer = post(servers("ngram"), COMPLETIONS, stopped)
+        assert_same(answer, post(servers("off"), COMPLETIONS, stopped))
         assert answer["choices"][0]["finish_reason"] == "stop"
         assert drafts_of(answer)[1] > 0
 
@@ -106,11 +100,11 @@ def test_requests_that_run_together_are_the_same_as_alone(servers, setting):
         {"messages": opening(name, 40 * number), "logprobs": True} | request
         for number, (name, request) in enumerate(REQUESTS.items())
     ]
-    expected = [post(servers("off"), body) for body in bodies]
+    expected = [post(servers("off"), CHAT, body) for body in bodies]
     server = servers(setting)
     with ThreadPoolExecutor(len(bodies)) as pool:
         for answer, alone in zip(
-            pool.map(lambda b: post(server, b), bodies), expected, strict=True
+            pool.map(lambda b: post(server, CHAT, b), bodies), expected, strict=True
         ):
             assert_same(answer, alone)
 
@@ -148,7 +142,7 @@ PIECES = [f"{letter}{letter}!" for letter in string.ascii_lowercase[:21]]
 @pytest.mark.parametrize(("setting", "drafted"), [("mtp", 15), ("mtp depth=9", 18)])
 def test_a_block_that_is_right_has_all_its_drafts_accepted(servers, setting, drafted):
     server = servers(setting, say=PIECES)
-    answer = post(server, ASK | {"temperature": 0, "max_tokens": len(PIECES)})
+    answer = post(server, CHAT, ASK | {"temperature": 0, "max_tokens": len(PIECES)})
     assert answer["choices"][0]["message"]["content"] == "".join(PIECES)
     assert drafts_of(answer) == (drafted, drafted)
     wait_metric(server, "moe_accepted_draft_tokens_total", drafted, source="mtp")
@@ -162,7 +156,7 @@ def test_a_block_that_is_right_has_all_its_drafts_accepted(servers, setting, dra
 def test_by_default_it_drafts_once_it_has_timed_two_steps(nginx, standin):
     """Whether it goes on depends on the machine's speed, but its first try is free."""
     server = nginx(serving(standin(mtp=True, say=PIECES), "context 1k;"))
-    answer = post(server, ASK | {"temperature": 0})
+    answer = post(server, CHAT, ASK | {"temperature": 0})
     assert answer["choices"][0]["message"]["content"] == "".join(PIECES)
     assert drafts_of(answer)[1] > 0
 
@@ -186,7 +180,7 @@ def test_sampled_replies_have_the_models_distribution(servers, setting):
     ids = map(make_vocabulary(SHAPES["tiny"].vocab, PIECES).id, PIECES)
     body = {"prompt": "x", "n": 4, "max_tokens": 1000, "seed": 1, "top_k": 3, "top_p": 1}
     body |= {"temperature": temperature, "logit_bias": dict(zip(ids, biases, strict=False))}
-    answer = post(servers(setting, say=PIECES), body, COMPLETIONS)
+    answer = post(servers(setting, say=PIECES), COMPLETIONS, body)
     pairs = Counter(
         pair for choice in answer["choices"] for pair in pairwise(re.findall("..!", choice["text"]))
     )
@@ -200,8 +194,7 @@ def test_sampled_replies_have_the_models_distribution(servers, setting):
 @pytest.fixture(scope="module")
 def small_model(tmp_path_factory):
     model = with_mtp(recorded_json("configs")["qwen35moe-3"])
-    tensors = encode_weights(gguf_weights(model), "F32")
-    return write_whole(tmp_path_factory.mktemp("seeded") / "model.gguf", model, tensors)
+    return write_model(tmp_path_factory.mktemp("seeded") / "model.gguf", model)
 
 
 def slow(*values):
@@ -231,8 +224,8 @@ def test_a_card_with_drafts_answers_as_a_cpu_does_without(
     def ask(prompt, tokens):
         body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0}
         body |= {"logit_bias": dict.fromkeys(b"01", 100), "frequency_penalty": 0.01}
-        answer = post(server, body, COMPLETIONS)
-        assert_same(answer, post(cpu, body, COMPLETIONS))
+        answer = post(server, COMPLETIONS, body)
+        assert_same(answer, post(cpu, COMPLETIONS, body))
         return answer
 
     prompt = "00010111001101001110000111"

@@ -6,10 +6,10 @@ import openai
 import pydantic
 import pytest
 
+from t.calls import TEXT, both_ways, calls_of, function, whole
 from t.gpu import on
 from t.monitoring import METRICS, Scrape
-from t.test_api_tools import FORMS, TEXT, both_ways, calls_of, function, whole
-from tests.models.scripts import AGAIN, XML_TEMPLATE, cue, cut, xml_call
+from tests.models.scripts import AGAIN, FORMS, XML_TEMPLATE, cue, cut, xml_call
 
 INTEGER = {"type": "integer"}
 TOOLS = [
@@ -55,11 +55,6 @@ def scripts(call):
         "spells": ["<think>", "Hm", "</", "think", ">`", ("Sure!", "{}", "<tool_call>"), rest],
         "city": ["<think>Hm</think>", ("Sure!", '{"city":'), ("7", '"<tool_call'), ">", '"}', "!"],
     }
-
-
-@pytest.fixture(params=FORMS)
-def form(request):
-    return request.param
 
 
 @pytest.fixture

@@ -12,8 +12,7 @@ from t.gpu import cards_used, launches, on
 from t.jobs import CHAT, HELLO, QUICK, chat, content, error
 from tests.agreement.cases import recorded_json
 from tests.models.folder import text_settings
-from tests.models.gguf_file import write_file
-from tests.models.gguf_form import encode_weights, gguf_weights
+from tests.models.gguf_form import write_model
 from tests.models.scripts import XML_TEMPLATE
 from tests.models.vision import seeing_model, write_mmproj
 from tests.translate.program import PUBLISHED, switched_on, translate
@@ -40,9 +39,7 @@ def scaled(request, tmp_path_factory):
     text |= {"num_key_value_heads": 1, "linear_num_key_heads": 1, "linear_num_value_heads": 2}
     text["layer_types"] = text["layer_types"][:4] * (request.param // 4)
     model, folder = seeing_model(config, out_hidden_size=64), tmp_path_factory.mktemp("scaled")
-    tensors = encode_weights(gguf_weights(model), "Q8_0")
-    template = XML_TEMPLATE.read_text()
-    write_file(folder / "model.gguf", model.geometry, model.vocabulary, template, tensors)
+    write_model(folder / "model.gguf", model, "Q8_0", XML_TEMPLATE.read_text())
     write_mmproj(folder / "mmproj-f16.gguf", model, Type.F16)
     return folder, request.param
 

@@ -13,11 +13,10 @@ from t.agents.clients import ClaudeCode, Codex, Hermes
 from t.agents.site import Site
 from t.harness import wait_for
 from t.jobs import frozen
-from tests.models.scripts import JSON_TEMPLATE, RESULT, XML_TEMPLATE, cue, cut, json_call, xml_call
+from tests.models.scripts import FORMS, RESULT, cue, cut
 
 pytestmark = pytest.mark.slow
 
-FORMS = {"xml": (XML_TEMPLATE, xml_call), "json": (JSON_TEMPLATE, json_call)}
 AGENTS = [Codex, Hermes, ClaudeCode]
 
 

@@ -116,6 +116,12 @@ def divergence(expected: Array, actual: Array) -> float:
     return float(divergences(expected, actual).mean())
 
 
+def assert_exact(case: Case, rows: Array, past: int = 0) -> None:
+    """`rows` are the logits of the case's first sequence, from the position `past` on."""
+    expected = recorded_logits(case.model, "transformers")[0, past : past + len(rows)]
+    assert divergence(expected, rows) < F32_LIMIT
+
+
 def coarsen(logits: Array, ids: Array) -> Array:
     """Log-probabilities of `ids` at each position, then of all other tokens together."""
     log_p = log_softmax(logits.astype(np.float64))

@@ -47,6 +47,7 @@ def placement(name: str, layers: int) -> Placement:
     }[name]
 
 
+TWO_CARDS = ["gtx1660ti", "rtx2060"]  # without tensor cores, and with them
 DENSE_PLACEMENTS = ("whole", "cpu-layers", "cpu-kv", "two-gpus", "everything")
 PLACEMENTS = (*DENSE_PLACEMENTS, "cpu-experts", "some-experts", "two-gpus-cpu-experts")
 

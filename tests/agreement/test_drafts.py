@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.agreement.cases import F32_LIMIT, ROUTER_MARGIN, Case, divergence, limit, recorded_json
-from tests.agreement.placements import PLACEMENTS, placement
+from tests.agreement.placements import PLACEMENTS, TWO_CARDS, placement
 from tests.agreement.programs import convert, run
 from tests.agreement.reference import Reference
 from tests.models.folder import write_folder
@@ -224,7 +224,7 @@ def test_every_placement_agrees(tmp_path, emulator, name, where, arch):
 def test_drafts_agree_beside_a_cache_of_experts(tmp_path, emulator, where):
     model = model_of(SEPARATE)
     path = write_whole(tmp_path / "model.gguf", model, tensors_of(SEPARATE))
-    machine = emulator(cards=["gtx1660ti", "rtx2060"], streams="shuffled", races=False)
+    machine = emulator(cards=TWO_CARDS, streams="shuffled", races=False)
     options = [f"--backend={machine.library}", *placement(where, model.geometry.layers).options]
     session = exact_session(SEPARATE, long=True)
     assert (

@@ -8,16 +8,22 @@ from tests.agreement.cases import (
     F32_LIMIT,
     MODELS,
     Case,
+    assert_exact,
     divergence,
     limit,
     recorded_logits,
     recorded_tokens,
 )
-from tests.agreement.placements import DENSE_PLACEMENTS, PLACEMENTS, emulated_rows, placement
+from tests.agreement.placements import (
+    DENSE_PLACEMENTS,
+    PLACEMENTS,
+    TWO_CARDS,
+    emulated_rows,
+    placement,
+)
 from tests.agreement.programs import SANITIZED_PROBE, cache_options, probe_rows, sequence
 from tests.models.gguf_form import MIX
 
-TWO_CARDS = ["gtx1660ti", "rtx2060"]  # without tensor cores, and with them
 SMALL = Case("qwen3moe-tied")
 SMALL_HYBRID = Case("qwen35moe-3")
 
@@ -44,11 +50,6 @@ def matrix():
 
 def placed(workshop, case, name):
     return placement(name, workshop.model(case.model).geometry.layers).options
-
-
-def assert_exact(case, rows, past=0):
-    expected = recorded_logits(case.model, "transformers")[0, past : past + len(rows)]
-    assert divergence(expected, rows) < F32_LIMIT
 
 
 @pytest.mark.parametrize(("case", "name"), list(matrix()))

@@ -4,13 +4,12 @@ import gguf
 import pytest
 
 from tests.agreement.cases import F32_LIMIT, Case, divergence, recorded_logits, recorded_tokens
-from tests.agreement.placements import PLACEMENTS, describe, emulated_rows, placement
+from tests.agreement.placements import PLACEMENTS, TWO_CARDS, describe, emulated_rows, placement
 from tests.agreement.programs import probe_rows, sequence
 from tests.emulator.harness import Report
 from tests.models.gguf_form import MIX
 
 TIED, UNTIED = Case("qwen3moe-tied"), Case("qwen35moe-2", MIX)
-TWO_CARDS = ["gtx1660ti", "rtx2060"]
 
 # As kernels/backend.h and kernels/gpu.h have them.
 GRAIN, CARD_PAGE, CONTEXT, CODE = 256, 2 << 20, 128 << 20, 128 << 20

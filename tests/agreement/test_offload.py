@@ -3,15 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.agreement.cases import (
-    F32_LIMIT,
-    Case,
-    divergence,
-    limit,
-    recorded_logits,
-    recorded_tokens,
-)
-from tests.agreement.placements import emulated_rows, placement
+from tests.agreement.cases import F32_LIMIT, Case, assert_exact, divergence, limit, recorded_tokens
+from tests.agreement.placements import TWO_CARDS, emulated_rows, placement
 from tests.agreement.programs import SANITIZED_PROBE, probe_rows, sequence
 from tests.models.gguf_form import MIX
 from tests.models.noise import Noise
@@ -38,11 +31,6 @@ def totals(machine):
     marks = machine.report().of_kind("stepped")
     names = ("hits", "streamed", "on_cpu", "swaps", "sent")
     return marks[-1] | {name: sum(mark[name] for mark in marks) for name in names}
-
-
-def assert_exact(case, rows, past=0):
-    expected = recorded_logits(case.model, "transformers")[0, past : past + len(rows)]
-    assert divergence(expected, rows) < F32_LIMIT
 
 
 @pytest.mark.parametrize(("streams", "seed"), ORDERS)
@@ -176,7 +164,7 @@ def test_an_expert_that_nobody_chose_is_not_sent(workshop, emulator):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_two_cards_with_moved_pages_and_abandoned_steps(workshop, emulator, seed):
     g, tokens = geometry(workshop, HYBRID), recorded_tokens(HYBRID)[0]
-    machine = emulator(cards=["gtx1660ti", "rtx2060"], streams="shuffled", seed=seed, races=False)
+    machine = emulator(cards=TWO_CARDS, streams="shuffled", seed=seed, races=False)
     options = ["--chunks=34,1,2", "--strays", "--move", f"--shuffle={seed}", "--stream=both"]
     options += [f"--cache={5 * expert_bytes(g)}", "--fill"]
     options += placement("two-gpus-cpu-experts", g.layers).options
@@ -221,7 +209,7 @@ def test_graphs_change_no_bit_and_fusion_only_rounding(workshop, emulator, name)
     ]
     rows, counted = {}, {}
     for without in (0, GRAPHS, FUSION):
-        machine = emulator(cards=["gtx1660ti", "rtx2060"], races=False)
+        machine = emulator(cards=TWO_CARDS, races=False)
         (rows[without],) = emulated_rows(machine, model, tokens, [f"--without={without}", *options])
         counted[without] = machine.report().counters
         assert_exact(HYBRID, rows[without])

@@ -7,19 +7,14 @@ from tests.agreement.cases import (
     EXACT_CASES,
     F32_LIMIT,
     Case,
+    assert_exact,
     divergence,
     divergences,
     limit,
     recorded_logits,
     recorded_tokens,
 )
-from tests.agreement.programs import (
-    SANITIZED_PROBE,
-    cache_options,
-    probe,
-    probe_rows,
-    sequence,
-)
+from tests.agreement.programs import SANITIZED_PROBE, cache_options, probe, probe_rows, sequence
 from tests.models.gguf_form import MIX
 
 # Chunks shorter than the convolution, and ones that end before, on and after a page's end.
@@ -47,10 +42,6 @@ QUANTIZED_CASES = [Case("qwen35moe-2", MIX, "q8_0", "q8_0"), Case("qwen35-2", MI
 def mates(tokens):
     """Other prompts, of other lengths."""
     return [sequence(tokens[::-1][:length]) for length in (90, 1, 37)]
-
-
-def assert_exact(case, rows, past=0):
-    assert divergence(recorded_logits(case.model, "transformers")[0, past:], rows) < F32_LIMIT
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)

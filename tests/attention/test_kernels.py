@@ -9,17 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
-from tests.attention.formats import KEYS, VALUES, dequantize, encode, is_rotated, rotation
+from tests.attention.checks import KINDS, MIXED, Q8_0, assert_right
 from tests.attention.step import PAGE, Shape, Step
 from tests.emulator.fixtures import Maker
-from tests.emulator.harness import ARCHS, Emulator
-
-F16, Q8_0 = ("F16", "F16"), ("Q8_0", "Q8_0")
-KINDS = [F16, Q8_0, ("F16", "Q8_0"), ("Q8_0", "F16")]
-
-# Of a row's largest value. Floats round scores by about 1e-6. A query that meets Q8_0 keys is
-# rounded to 16 bits, which moves scores that spread by 2 by 4e-5, and their extremes by 2e-4.
-TOLERANCES = {"F16": 2e-5, "Q8_0": 3e-4}
+from tests.emulator.harness import ARCHS
 
 # Runs of (count, past). Up to 32 rows of a KV head go to the decode kernel. Prefill with heads of
 # 128 or 256 goes to tensor cores where there are any, and test_tensor_cores.py has those cases.
@@ -38,24 +31,6 @@ CASES = {
     "mixed": (Shape(8, 2, 96, gated=True), MIXED_RUNS),
     "more runs than lanes": (Shape(2, 1, 32), [*((1, i) for i in range(34)), (17, 2)]),
 }
-MIXED = Shape(8, 2, 64, gated=True), [(1, 100), (10, 140), (1, 3)]
-
-
-def assert_right(step: Step, gpu: Emulator, tolerance: float | None = None) -> None:
-    answer = step.on(gpu)
-    page, row = step.new_places()
-    keys = step.prepared(step.keys, step.gains[1])
-    if is_rotated(step.kinds[0], KEYS):
-        keys = keys @ rotation(step.shape.size).T
-    stored = dequantize(step.kinds[0], answer.pages[0][page, :, row])
-    half_a_step = 2**-11 + (1 / 254 if step.kinds[0] == "Q8_0" else 1e-6)
-    assert (np.abs(stored - keys).max(-1) <= half_a_step * np.abs(keys).max(-1)).all()
-
-    step.pages[0][page, :, row] = answer.pages[0][page, :, row]
-    step.pages[1][page, :, row] = encode(step.kinds[1], VALUES, step.values)
-    assert all(map(np.array_equal, answer.pages, step.pages))
-
-    assert step.error(answer) < (tolerance or TOLERANCES[step.kinds[0]])
 
 
 @pytest.mark.parametrize("kinds", KINDS[:2], ids="+".join)

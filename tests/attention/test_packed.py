@@ -5,10 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+from tests.attention.checks import MIXED, TENSOR_CORE_TOLERANCE, TOLERANCES, card, used_tensor_cores
 from tests.attention.formats import PACKED, encode
 from tests.attention.step import Shape, Step
-from tests.attention.test_kernels import MIXED, TOLERANCES
-from tests.attention.test_tensor_cores import TOLERANCE, card, used_tensor_cores
 from tests.emulator.harness import ARCHS
 
 KEY_KINDS = ["F16", "Q8_0", *PACKED]
@@ -64,7 +63,7 @@ def test_each_pair_on_a_gpu(emulator, arch, kinds):
 @pytest.mark.parametrize("arch", ARCHS)
 def test_each_pair_on_tensor_cores(emulator, arch, size, kinds):
     step, gpu = Step(Shape(4, 1, size, gated=True), kinds, RUNS), card(emulator, arch)
-    assert_right(step, step.on(gpu), TOLERANCE)
+    assert_right(step, step.on(gpu), TENSOR_CORE_TOLERANCE)
     assert used_tensor_cores(gpu)
 
 

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
+from tests.attention.checks import (
+    KINDS,
+    Q8_0,
+    TENSOR_CORE_TOLERANCE,
+    assert_right,
+    card,
+    used_tensor_cores,
+)
 from tests.attention.formats import KEYS, encode
 from tests.attention.step import Shape, Step
-from tests.attention.test_kernels import KINDS, Q8_0, assert_right
-from tests.cuda.running import CARDS, launched
 from tests.emulator.fixtures import Maker
-from tests.emulator.harness import ARCHS, Emulator
-
-# Of a row's largest value. Rounding to F16 moves a value by 2e-4 of itself on average. In a query
-# and a key, that moves scores that spread by 2 by 6e-4, and their extremes by five times as much.
-TOLERANCE = 3e-3
+from tests.emulator.harness import ARCHS
 
 CASES = {
     "from nothing": (Shape(3, 1, 128, 128, True, normed=False), [(50, 0)]),
@@ -25,14 +27,6 @@ CASES = {
 MIXED = Shape(8, 2, 128, gated=True), [(1, 100), (10, 140), (1, 3)]
 
 
-def used_tensor_cores(gpu: Emulator) -> bool:
-    return any("attention_tensor_kernel" in name for name in launched(gpu))
-
-
-def card(emulator: Maker, arch: int = 75) -> Emulator:
-    return emulator(arch, cards=CARDS[arch], trace=True)
-
-
 @pytest.mark.parametrize("kinds", KINDS[:2], ids="+".join)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("arch", ARCHS)
@@ -40,7 +34,7 @@ def test_agrees_with_double_precision(
     emulator: Maker, arch: int, case: str, kinds: Sequence[str]
 ) -> None:
     (shape, runs), gpu = CASES[case], card(emulator, arch)
-    assert_right(Step(shape, kinds, runs), gpu, TOLERANCE)
+    assert_right(Step(shape, kinds, runs), gpu, TENSOR_CORE_TOLERANCE)
     assert used_tensor_cores(gpu)
 
 
@@ -48,7 +42,7 @@ def test_agrees_with_double_precision(
 def test_mixed_runs_with_pages_beyond_4_gib(emulator: Maker, kinds: Sequence[str]) -> None:
     step = Step(MIXED[0], kinds, MIXED[1])
     step.lowest_page = 2**33 // step.pages[0][0].nbytes
-    assert_right(step, card(emulator), TOLERANCE)
+    assert_right(step, card(emulator), TENSOR_CORE_TOLERANCE)
 
 
 def test_a_gtx_16_does_without(emulator: Maker) -> None:

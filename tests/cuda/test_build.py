@@ -8,6 +8,7 @@ import pytest
 
 from tests.cuda.running import MOECTL
 from tests.probe import ROOT
+from tests.scripts.mock_cuda import fake
 
 # 1024 threads leave each 64 registers.
 HUNGRY_KERNEL = """
@@ -35,12 +36,6 @@ def make(*arguments, env=os.environ):
     return subprocess.run(command, cwd=ROOT, env=alone, capture_output=True, text=True, check=False)
 
 
-def script(path, body):
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
-    return path
-
-
 @needs_nvcc
 @pytest.mark.parametrize(
     ("values", "release", "builds"),
@@ -48,7 +43,7 @@ def script(path, body):
     ids=["no-spill", "tested-release", "other-release"],
 )
 def test_a_register_spill_fails_only_the_tested_release(tmp_path, values, release, builds):
-    nvcc = script(
+    nvcc = fake(
         tmp_path / "nvcc",
         f'[ "$2" != --version ] || exec echo "release, $1"; shift; exec {NVCC} "$@"',
     )
@@ -67,14 +62,14 @@ def test_a_register_spill_fails_only_the_tested_release(tmp_path, values, releas
     [("cc (Debian 12.2.0-14) 12.2.0", True), ("cc (Ubuntu 13.3.0-6ubuntu2~24.04) 13.3.0", False)],
 )
 def test_warnings_fail_only_the_tested_c_compiler(tmp_path, compiler, strict):
-    cc = script(tmp_path / "cc", f"echo '{compiler}'")
+    cc = fake(tmp_path / "cc", f"echo '{compiler}'")
     done = make("-n", f"BUILD={tmp_path}", f"CC={cc}", tmp_path / "obj/kernels/gpu.o")
     assert "-Wall" in done.stdout
     assert ("-Werror" in done.stdout) == strict
 
 
 def test_a_toolkit_that_is_too_old_is_named(tmp_path):
-    nvcc = script(tmp_path / "nvcc", "printf 'sm_%s\\n' 75 80 86 89 90")
+    nvcc = fake(tmp_path / "nvcc", "printf 'sm_%s\\n' 75 80 86 89 90")
     done = make("cuda", f"BUILD={tmp_path}", f"NVCC={nvcc}", "CUDA_ARCHS=86 120")
     assert done.returncode != 0
     assert f"{nvcc} cannot compile for sm_120" in done.stderr
@@ -82,7 +77,7 @@ def test_a_toolkit_that_is_too_old_is_named(tmp_path):
 
 @needs_nvcc
 def test_builds_for_the_present_card_only(tmp_path):
-    script(tmp_path / "nvidia-smi", "echo 8.9")
+    fake(tmp_path / "nvidia-smi", "echo 8.9")
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     done = make("-n", "gpu-check-build", f"BUILD={tmp_path}", f"MOECTL={MOECTL}", env=env)
     assert {word for word in done.stdout.split() if word.startswith("arch=")} == {
@@ -92,8 +87,8 @@ def test_builds_for_the_present_card_only(tmp_path):
 
 
 def test_every_part_runs_though_one_fails(tmp_path):
-    moectl = script(tmp_path / "moectl", 'shift 5; echo "ran $*"; test "$*" != --large')
-    sanitizer = script(
+    moectl = fake(tmp_path / "moectl", 'shift 5; echo "ran $*"; test "$*" != --large')
+    sanitizer = fake(
         tmp_path / "sanitizer", 'echo "under $2"; until [ "$1" = 1 ]; do shift; done; shift; "$@"'
     )
     done = make(
@@ -107,7 +102,7 @@ def test_every_part_runs_though_one_fails(tmp_path):
 
 
 def test_a_part_that_hangs_is_ended(tmp_path):
-    moectl = script(tmp_path / "moectl", 'shift 5; echo "ran $*"; test -n "$*" || exec sleep 600')
+    moectl = fake(tmp_path / "moectl", 'shift 5; echo "ran $*"; test -n "$*" || exec sleep 600')
     done = make(
         "-s", "gpu-check", f"MOECTL={moectl}", "BACKEND=any", "COMPUTE_SANITIZER=", "PART_SECONDS=1"
     )
@@ -116,8 +111,8 @@ def test_a_part_that_hangs_is_ended(tmp_path):
 
 
 def test_names_all_that_is_missing_before_it_builds(tmp_path):
-    script(tmp_path / "nvidia-smi", "echo No devices were found; exit 6")
-    script(tmp_path / "pkg-config", 'test "$2" != hwloc')
+    fake(tmp_path / "nvidia-smi", "echo No devices were found; exit 6")
+    fake(tmp_path / "pkg-config", 'test "$2" != hwloc')
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     done = make("-s", "gpu-check", f"BUILD={tmp_path}/build", "NVCC=", env=env)
     assert done.returncode != 0

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
+from tests.files.damage import HUGE, LFS_POINTER, assert_refused, text
 from tests.files.samples import make_folder, update_header, update_json
-from tests.files.test_bad_gguf import HUGE, LFS_POINTER, assert_refused, text
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 LAYER = "model.language_model.layers.1."

@@ -8,22 +8,10 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from tests.files.damage import HUGE, LFS_POINTER, assert_refused, text
 from tests.files.samples import VOCAB, Stored, make_gguf, refusal, reports, sample
 from tests.models.gguf_form import gguf_weights
 from tests.models.noise import WEIGHT_TYPES
-
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 123\n" % (b"0" * 64)
-HUGE = 2**64 - 1
-
-
-def assert_refused(path, cause, culprit=None):
-    message = refusal(path)
-    assert message.startswith(f"{culprit or path}: ")
-    assert cause in message
-
-
-def text(value):
-    return struct.pack("<Q", len(value)) + value
 
 
 def header(keys=(), tensors=(), data=0):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -11,6 +10,7 @@ import safetensors.numpy
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Kind
 
+from tests.files.expected import RECORDED_ROPE, assert_holds
 from tests.files.samples import (
     CONFIGS,
     SMALL_FIELDS,
@@ -35,57 +35,6 @@ from tests.models.standin import write_gguf
 from tests.models.vocabulary import CHATML
 from tests.needs import named
 from tests.probe import ask
-
-FIELDS = {
-    "token_embd": "embedding", "output": "head", "output_norm": "final_gain",
-    "attn_norm": "mixer_gain", "ffn_norm": "ffn_gain", "post_attention_norm": "ffn_gain",
-    "attn_q": "query", "attn_k": "key", "attn_v": "value", "attn_output": "out",
-    "attn_q_norm": "query_gain", "attn_k_norm": "key_gain",
-    "attn_qkv": "mixed", "attn_gate": "delta_gate", "ssm_alpha": "alpha", "ssm_beta": "beta",
-    "ssm_out": "delta_out", "ssm_conv1d": "conv", "ssm_a": "decay", "ssm_dt.bias": "dt_bias",
-    "ssm_norm": "delta_gain", "ffn_gate_inp": "router", "ffn_gate_inp_shexp": "dense_gate",
-    **{f"ffn_{x}{kind}": x for x in ("gate", "up", "down") for kind in ("", "_shexp", "_exps")},
-}  # fmt: skip
-
-
-def in_folder_order(arch, part, tensor):
-    """Undoes GGUF's order of 2 x 3 value heads, which follow 128 channels, and of llama's pairs."""
-
-    def grouped(heads):
-        return heads.reshape(3, 2, -1).swapaxes(0, 1).reshape(heads.shape)
-
-    if arch == "llama" and part in ("attn_q", "attn_k"):
-        return tensor.reshape(-1, 16, 2, 64).swapaxes(1, 2).reshape(tensor.shape)
-    if part in ("attn_qkv", "ssm_conv1d"):
-        return np.concatenate([tensor[:128], grouped(tensor[128:])])
-    if part in ("attn_gate", "ssm_alpha", "ssm_beta", "ssm_a", "ssm_dt.bias"):
-        return grouped(tensor)
-    return grouped(tensor.T).T if part == "ssm_out" else tensor
-
-
-def assert_holds(bound, arch, folder=False):
-    """The bound tensors are those of the GGUF form, and there are no others."""
-    model = sample(arch)
-    bound = dict(bound)
-    del bound["frequencies"]
-    if model.geometry.tied:
-        np.testing.assert_array_equal(bound.pop("head"), bound["embedding"])
-    for name, expected in gguf_weights(model).items():
-        part, scope = name.removesuffix(".weight"), ""
-        if part.startswith("blk."):
-            _, layer, part = part.split(".", 2)
-            if int(layer) >= model.geometry.layers:
-                continue
-            scope = f"{layer}."
-        if part.endswith("_exps"):
-            found = np.stack([bound.pop(f"{scope}{e}.{FIELDS[part]}") for e in range(3)])
-        else:
-            found = bound.pop(scope + FIELDS[part])
-        found = found.T if part == "ssm_conv1d" else found.reshape(expected.shape)
-        if folder:
-            expected = in_folder_order(arch, part, expected)
-        np.testing.assert_allclose(found, expected, rtol=3e-7 * (part == "ssm_a"), err_msg=name)
-    assert not bound
 
 
 def expected_shape(arch, folder):
@@ -241,9 +190,6 @@ def test_qwen3_moe_settings_as_transformers_saves_them(tmp_path):
     config = {"num_experts": None, "num_local_experts": 3, "norm_topk_prob": None}
     shape = describe(make_folder(tmp_path / "m", "qwen3moe", config))["shape"]
     assert (shape["experts"], shape["renormalize"]) == (3, False)
-
-
-RECORDED_ROPE = json.loads(Path(__file__).with_name("rope.json").read_bytes())
 
 
 @pytest.mark.parametrize("case", RECORDED_ROPE, ids=lambda case: case["name"])

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from tests.files.converting import MOECTL, convert, moectl
+from tests.files.expected import RECORDED_ROPE, assert_holds
 from tests.files.samples import (
     CONFIGS,
     TEXT_END,
@@ -25,26 +27,12 @@ from tests.files.samples import (
     sample,
     update_json,
 )
-from tests.files.test_loading import RECORDED_ROPE, assert_holds
 from tests.models.folder import Model, write_folder
 from tests.models.geometry import gguf_settings, gguf_shapes, role
 from tests.models.seeded import UNUSED_ROWS, seeded_model
 from tests.models.vocabulary import CHATML, CONTROL_TOKENS, TAGS
-from tests.probe import BUILD
 
-MOECTL = BUILD / "asan/moectl"
 KEPT_AS_F32 = ("ffn_gate_inp", "ssm_alpha", "ssm_beta", "ssm_conv1d")
-
-
-def moectl(*args, **options):
-    return subprocess.run([MOECTL, *args], capture_output=True, text=True, timeout=60, **options)
-
-
-def convert(folder, *args):
-    path = folder.with_suffix(".gguf")
-    result = moectl("convert", folder, path, *args)
-    assert (result.returncode, result.stderr) == (0, "")
-    return path
 
 
 def keys_of(path):

@@ -8,8 +8,8 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from tests.agreement.cases import recorded_json
+from tests.files.converting import convert
 from tests.files.samples import bind, make_folder, make_gguf, refusal, sample, update_json
-from tests.files.test_moectl import convert
 from tests.models.folder import Raw, write_folder
 from tests.models.gguf_form import gguf_weights
 from tests.models.quantized import BUILDS, E4M3, decode, encode, quantize

@@ -158,3 +158,12 @@ PIECES: list[bytes] = [
     *(piece.encode() for piece in ["</parameter></function>", "x" * 50, " " * 60, "y" * 300]),
     *(b"\xe8\xaa", b"\x9e!", b"a\xf0\x9f", b"\xed\xa0", b"\xff\xfe"),
 ]
+
+
+def doubling(levels: int) -> Json:
+    """Each level doubles the alternatives."""
+
+    def either(level: int) -> Json:
+        return {"anyOf": [{"required": [f"a{level}"]}, {"required": [f"b{level}"]}]}
+
+    return {"type": "object", "allOf": [either(level) for level in range(levels)]}

@@ -1,6 +1,6 @@
 """Where a call is stopped."""
 
-from tests.grammar.test_values import doubling
+from tests.grammar.schemas import doubling
 
 TEXT = {"type": "string"}
 NEXT, END = "\n</parameter>\n<parameter=", "\n</parameter>\n</function>\n"

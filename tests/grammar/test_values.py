@@ -7,6 +7,8 @@ from fractions import Fraction
 
 import pytest
 
+from tests.grammar.schemas import doubling
+
 
 def check(grammars, schema, *texts):
     grammars.check({"schema": schema}, *texts)
@@ -162,13 +164,6 @@ def test_a_mask_that_would_take_too_long_keeps_every_single_byte(grammars):
     few, many = (set(answer["masked"]) for answer in answers)
     assert {"[]", "null"} <= few - many
     assert {token for token in many if len(token) == 1} == set(" \t\r\n[n")
-
-
-def doubling(levels):
-    def either(level):
-        return {"anyOf": [{"required": [f"a{level}"]}, {"required": [f"b{level}"]}]}
-
-    return {"type": "object", "allOf": [either(level) for level in range(levels)]}
 
 
 @pytest.mark.parametrize(

@@ -5,22 +5,12 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
+from tests.grammar.judge import assert_valid
 from tests.grammar.schemas import answer_schema, tool_schema
 from tests.models.scripts import json_call, xml_call
 
 CALLS = {"xml": xml_call, "json": json_call}
 SEEDS = [range(120), pytest.param(range(120, 3000), marks=pytest.mark.slow)]
-
-
-def no_constants(word):
-    raise AssertionError(f"{word} is not JSON")
-
-
-def assert_valid(text, schema):
-    value = json.loads(text, parse_constant=no_constants)
-    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    errors = [(e.instance, e.schema) for e in Draft202012Validator(schema).iter_errors(value)]
-    assert not errors, f"{text}: {errors}"
 
 
 def body(call):

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import pytest
+
 from tests.probe import ask
 
 Json = dict[str, Any]
@@ -86,6 +88,7 @@ DIALECTS: dict[str, Callable[[list[Json]], Json]] = {
     "/v1/responses": _responses,
     "/v1/messages": _messages,
 }
+every_dialect = pytest.mark.parametrize("path", DIALECTS)
 
 
 def probed(template: str, path: str, bodies: list[Json]) -> list[Json]:

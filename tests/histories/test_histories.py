@@ -7,22 +7,20 @@ from itertools import count
 
 import pytest
 
-from tests.histories.dialects import DIALECTS, TOOLS, call, prompts, prompts_of_bodies, said
+from tests.histories.dialects import (
+    DIALECTS,
+    TOOLS,
+    call,
+    every_dialect,
+    prompts,
+    prompts_of_bodies,
+    said,
+)
 from tests.jinja.engines import reference
-from tests.jinja.test_chat_templates import QWEN
-from tests.models.scripts import JSON_TEMPLATE, XML_TEMPLATE
+from tests.jinja.templates import ALTERNATING, OWN, QWEN, qwen_like
+from tests.models.scripts import XML_TEMPLATE
 
 CHAT, RESPONSES, MESSAGES = DIALECTS
-OWN = [pytest.param(path.read_text(), id=path.stem) for path in (XML_TEMPLATE, JSON_TEMPLATE)]
-
-# As Gemma's and Mistral's do, it takes no system text, no tools, and turns only by turns.
-ALTERNATING = """{% for m in messages %}
-{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('No.') }}{% endif %}
-<|im_start|>{{ m.role + '\\n' + m.content }}<|im_end|>
-{% endfor %}<|im_start|>assistant"""
-
-every_dialect = pytest.mark.parametrize("path", DIALECTS)
-qwen_like = pytest.mark.parametrize("template", OWN + QWEN)
 
 
 def plain(prompt):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.histories.dialects import DIALECTS, call, probed, said
-from tests.histories.test_histories import ALTERNATING, every_dialect, qwen_like
+from tests.histories.dialects import DIALECTS, call, every_dialect, probed, said
+from tests.jinja.templates import ALTERNATING, qwen_like
 
 WAYPOINT, RECENT, ANSWER, END, PROMPT, TRUNK = range(6)
 TOOLS = -1

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.images import scenes
-from tests.models.vision import drawn, saved
+from tests.models.vision import drawn, png, saved
 from tests.probe import ask
 
 BASE = drawn(301, 227)
@@ -56,16 +56,6 @@ def see_through(mode="RGBA"):
     image = BASE.convert(mode)
     image.putalpha(drawn(*BASE.size, seed=1).getchannel(0))
     return image
-
-
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-
-def png(width, height, rows, depth=8, colour=2, interlaced=0):
-    header = struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlaced)
-    parts = [(b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts)
 
 
 def interlaced():

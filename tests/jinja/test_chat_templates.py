@@ -1,25 +1,13 @@
 """Real chat templates over many conversations, against Jinja2."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from tests.jinja.conversations import CONVERSATIONS, FORGED, TOOLS, long_history
 from tests.jinja.engines import TEMPLATE, assert_agree, ours, reference
+from tests.jinja.templates import QWEN, templates_in
 from tests.needs import named
-
-
-def templates_in(variable, folder=""):
-    if not os.environ.get(variable):
-        return [pytest.param(None, marks=pytest.mark.skip(reason=f"{variable} is not set"))]
-    paths = sorted(Path(os.environ[variable], folder).glob("*.jinja"))
-    assert paths, f"{variable} holds no templates"
-    return [pytest.param(path.read_bytes().decode(), id=path.stem) for path in paths]
-
-
-QWEN = templates_in("MOE_SHARED", "templates")
 
 
 def compare(source, conversations):

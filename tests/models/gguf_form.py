@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tests.models.folder import Config, Model, Weights
 from tests.models.geometry import Geometry, gguf_shapes, role
-from tests.models.gguf_file import Tensor
+from tests.models.gguf_file import Tensor, write_file
 from tests.models.noise import QUANTIZED_TYPES, Floats, Noise
+from tests.models.vocabulary import CHATML
 
 TYPES = ("F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
 MIX = "mix"  # each matrix takes the next of TYPES
@@ -162,3 +163,9 @@ def read_weights(path: Path) -> Weights:
         tensor.name: gguf.dequantize(np.asarray(tensor.data), tensor.tensor_type)
         for tensor in gguf.GGUFReader(path).tensors
     }
+
+
+def write_model(path: Path, model: Model, storage: str = "F32", template: str = CHATML) -> Path:
+    tensors = encode_weights(gguf_weights(model), storage)
+    write_file(path, model.geometry, model.vocabulary, template, tensors)
+    return path

@@ -80,6 +80,9 @@ def json_call(name: str, /, **arguments: Any) -> str:
     return f"<tool_call>\n{call}\n</tool_call>"
 
 
+FORMS = {"xml": (XML_TEMPLATE, xml_call), "json": (JSON_TEMPLATE, json_call)}
+
+
 def _steps(script: Script) -> list[Choices | Mark]:
     if isinstance(script, list):
         return [step for part in script for step in _steps(part)]

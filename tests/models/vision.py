@@ -4,6 +4,8 @@ import base64
 import copy
 import io
 import math
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -125,3 +127,16 @@ def data_url(file: bytes, media_type: str = "image/png") -> str:
 
 def image_part(file: bytes) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": data_url(file)}}
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def png(
+    width: int, height: int, rows: bytes, depth: int = 8, colour: int = 2, interlaced: int = 0
+) -> bytes:
+    """Made by hand, so that its header need not fit its rows."""
+    header = struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlaced)
+    parts = [(b"IHDR", header), (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(_chunk(*part) for part in parts)

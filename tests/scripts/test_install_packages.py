@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.scripts.mock_cuda import fake
+
 FAKES = {
     "dpkg-query": 'case "$4" in have*) echo installed ;; old*) echo config-files ;; esac',
     "apt-get": 'echo "apt-get $*"',
@@ -19,8 +21,7 @@ def install(tmp_path):
         for name in ("grep", "env"):
             (tmp_path / name).symlink_to(shutil.which(name))
         for name, body in (FAKES | {"id": f"echo {user}"}).items():
-            (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-            (tmp_path / name).chmod(0o755)
+            fake(tmp_path / name, body)
         if without:
             (tmp_path / without).unlink()
         command = ["scripts/install-packages", *names]

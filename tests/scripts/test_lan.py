@@ -14,7 +14,7 @@ import pytest
 from scripts import lan
 from t.harness import free_port
 from tests.models.standin import write_gguf
-from tests.scripts.test_make_run import streamed_answer
+from tests.scripts.printed import streamed_answer
 
 SDK = """
 import openai

@@ -9,18 +9,10 @@ import httpx
 import pytest
 
 from scripts.serve import FALLBACK_MODEL
-from t.harness import events, free_port
+from t.harness import free_port
 from tests.models.standin import write_gguf
 from tests.scripts.mock_cuda import fake, nvidia_smi, toolkit
-
-
-def streamed_answer(result):
-    assert result.returncode == 0, result.stderr
-    [line] = [line for line in result.stdout.splitlines() if line.startswith("curl ")]
-    stream = subprocess.run(line, shell=True, capture_output=True, text=True, check=True).stdout
-    *chunks, last = events(stream.splitlines())
-    assert last == "[DONE]"
-    return "".join(c["delta"].get("content") or "" for chunk in chunks for c in chunk["choices"])
+from tests.scripts.printed import streamed_answer
 
 
 def test_fallback_restart_and_stop(make, hub, tmp_path):
