@@ -201,3 +201,20 @@ def restart(server: Nginx, how: signal.Signals = signal.SIGQUIT, config: str = "
         server.configure(config)
     server.start()
     server.wait_healthy()
+
+
+@contextlib.contextmanager
+def held_down(server: Nginx, name: str) -> Iterator[None]:
+    """Freezes an engine in its pause after repeated crashes. A pause that is missed is doubled."""
+
+    def pausing() -> bool:
+        return "times in a row" in health(server).get("cause", "")
+
+    for _ in range(6):
+        kill_engine(server, name)
+        wait_for(lambda: pausing() or health(server)["status"] == "ok", "a pause or a recovery")
+        with frozen(server.engine_pid(name)):
+            if pausing():
+                yield
+                return
+    raise AssertionError(f"{name} never paused after a crash")

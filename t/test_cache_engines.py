@@ -13,9 +13,7 @@ from t.jobs import (
     QUICK,
     answer,
     each,
-    frozen,
-    health,
-    kill_engine,
+    held_down,
     post_raw,
     restart,
     wait_load,
@@ -73,12 +71,7 @@ def test_an_engine_that_is_very_much_busier_is_left(pair):
 
 
 def test_an_engine_that_is_down_is_not_waited_for(pair):
-    name = f"test #{find_home(pair)}"
-    kill_engine(pair, name)
-    pair.wait_healthy()
-    kill_engine(pair, name)
-    wait_for(lambda: "2 times" in health(pair).get("cause", ""), "the pause")
-    with frozen(pair.engine_pid(name)):
+    with held_down(pair, f"test #{find_home(pair)}"):
         assert answer(pair, **PINNED) == "Hello there"
 
 

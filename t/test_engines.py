@@ -24,6 +24,7 @@ from t.jobs import (
     error,
     frozen,
     health,
+    held_down,
     kill_engine,
     mapped_bytes,
     post_raw,
@@ -103,12 +104,7 @@ def test_jobs_that_an_engine_has_not_yet_taken_count(nginx, config):
 
 def test_one_that_is_down_does_not_stop_the_other(nginx, config):
     server = nginx(config(2))
-    kill_engine(server, "test #1")
-    server.wait_healthy()
-    kill_engine(server, "test #1")
-    wait_for(lambda: "2 times" in health(server).get("cause", ""), "the pause")
-
-    with frozen(server.engine_pid("test #1")):
+    with held_down(server, "test #1"):
         assert [answer(server) for _ in range(4)] == ["Hello there"] * 4
         assert each(server, "status")[0] == "ok"
         assert health(server)["status"] != "ok"
