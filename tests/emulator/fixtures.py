@@ -1,4 +1,4 @@
-"""Fixtures for every test, as a plugin that pyproject.toml names.
+"""Fixtures for every test, as a plugin that the root's conftest.py names.
 
     def test_two_cards(emulator):
         gpu = emulator(cards=["rtx2060:512m", "rtx2060:1g"], streams="shuffled", seed=3)
