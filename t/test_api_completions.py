@@ -15,7 +15,7 @@ X = ord("x")
 
 
 @pytest.fixture(scope="module")
-def scripted(module_nginx, standin):
+def hello(module_nginx, standin):
     """Gives the next of "Hel", "lo" and the stop token a logit of 40, and every other token 0."""
     settings = "context 512; sampling temperature=1 top_k=0 top_p=1 min_p=0;"
     return module_nginx(serving(standin(say=["Hel", "lo"]), settings))
@@ -52,24 +52,24 @@ def hel(server):
 
 
 @pytest.mark.parametrize("ask", [texts, streamed_texts])
-def test_every_form_of_prompt(scripted, ask):
-    first = hel(scripted)
-    assert ask(scripted, "Say") == ["Hello"]
-    assert ask(scripted, [X, first]) == ["lo"]
-    assert ask(scripted, [[first], [X]], n=2) == ["lo", "lo", "Hello", "Hello"]
-    assert ask(scripted, ["a ", "é "], echo=True, stop="ll") == ["a He", "é He"]
-    assert ask(scripted, [X, first], echo=True) == ["xHello"]
-    assert ask(scripted, "Say", echo=True, max_tokens=0) == ["Say"]
+def test_every_form_of_prompt(hello, ask):
+    first = hel(hello)
+    assert ask(hello, "Say") == ["Hello"]
+    assert ask(hello, [X, first]) == ["lo"]
+    assert ask(hello, [[first], [X]], n=2) == ["lo", "lo", "Hello", "Hello"]
+    assert ask(hello, ["a ", "é "], echo=True, stop="ll") == ["a He", "é He"]
+    assert ask(hello, [X, first], echo=True) == ["xHello"]
+    assert ask(hello, "Say", echo=True, max_tokens=0) == ["Say"]
 
 
-def test_usage_counts_each_prompt_once(scripted):
-    usage = complete(scripted, [[X], [X, X, X]], n=2).usage
+def test_usage_counts_each_prompt_once(hello):
+    usage = complete(hello, [[X], [X, X, X]], n=2).usage
     assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (4, 12, 16)
-    assert complete(scripted, "<|im_start|><think>").usage.prompt_tokens == 2
+    assert complete(hello, "<|im_start|><think>").usage.prompt_tokens == 2
 
 
-def test_logprobs_are_the_models_own(scripted):
-    choice = complete(scripted, logprobs=1, logit_bias={X: 41}, presence_penalty=2, temperature=0)
+def test_logprobs_are_the_models_own(hello):
+    choice = complete(hello, logprobs=1, logit_bias={X: 41}, presence_penalty=2, temperature=0)
     logprobs = choice.choices[0].logprobs
     assert (logprobs.tokens, logprobs.text_offset) == (["x", "Hel", "lo"], [0, 1, 4])
     assert logprobs.token_logprobs == pytest.approx([-40, 0, 0], abs=0.05)
@@ -85,15 +85,15 @@ def test_logprobs_are_the_models_own(scripted):
         ({"frequency_penalty": 0.4}, "xxxHello"),
     ],
 )
-def test_penalties_wear_down_a_biased_token(scripted, penalty, text):
-    assert texts(scripted, logit_bias={X: 41}, temperature=0, max_tokens=6, **penalty) == [text]
+def test_penalties_wear_down_a_biased_token(hello, penalty, text):
+    assert texts(hello, logit_bias={X: 41}, temperature=0, max_tokens=6, **penalty) == [text]
 
 
 @pytest.mark.parametrize("name", ["repetition_penalty", "repeat_penalty"])
 @pytest.mark.parametrize(("penalty", "text"), [(1.25, "Hel"), (2, "x")])
-def test_repetition_penalty_divides_a_prompt_tokens_logit(scripted, name, penalty, text):
+def test_repetition_penalty_divides_a_prompt_tokens_logit(hello, name, penalty, text):
     fields = {"logit_bias": {X: 30}, "temperature": 0, "max_tokens": 1, name: penalty}
-    assert texts(scripted, [hel(scripted), 1], **fields) == [text]
+    assert texts(hello, [hel(hello), 1], **fields) == [text]
 
 
 @pytest.mark.parametrize(
@@ -111,22 +111,22 @@ def test_repetition_penalty_divides_a_prompt_tokens_logit(scripted, name, penalt
         ({"min_p": 0.3}, 1 / (1 + math.e)),
     ],
 )
-def test_the_share_of_a_runner_up_one_logit_behind(scripted, fields, share):
+def test_the_share_of_a_runner_up_one_logit_behind(hello, fields, share):
     drawn = Counter()
     for seed in range(24):
-        drawn.update(texts(scripted, n=16, max_tokens=1, seed=seed, logit_bias={X: 39}, **fields))
+        drawn.update(texts(hello, n=16, max_tokens=1, seed=seed, logit_bias={X: 39}, **fields))
     assert drawn["x"] + drawn["Hel"] == 384
     deviation = math.sqrt(384 * share * (1 - share))
     assert abs(drawn["x"] - 384 * share) <= 3.5 * deviation
 
 
-def test_a_bias_can_ban_a_token(scripted):
-    for ban in ({hel(scripted): -100, X: 10}, [[hel(scripted), False], [X, 10]]):
-        assert texts(scripted, logit_bias=ban, temperature=0, max_tokens=2) == ["xx"]
+def test_a_bias_can_ban_a_token(hello):
+    for ban in ({hel(hello): -100, X: 10}, [[hel(hello), False], [X, 10]]):
+        assert texts(hello, logit_bias=ban, temperature=0, max_tokens=2) == ["xx"]
 
 
-def test_ignore_eos_runs_to_the_limit(scripted):
-    reply = complete(scripted, ignore_eos=True, max_tokens=12)
+def test_ignore_eos_runs_to_the_limit(hello):
+    reply = complete(hello, ignore_eos=True, max_tokens=12)
     assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (12, "length")
 
 

@@ -116,7 +116,7 @@ def test_a_wrong_kernel_never_serves(nginx, emulator, model):
     engine = server.engine_pid()
     assert health(server)["status"] == "failed"
     assert re.search("self-test.*norm", health(server)["cause"])
-    assert error(server.http.post(COMPLETIONS, json=SHORT), 503)
+    assert "self-test" in error(server.http.post(COMPLETIONS, json=SHORT), 503)["message"]
     server.wait_log(r"\[error\].*self-test")
     assert server.engine_pid() == engine
 

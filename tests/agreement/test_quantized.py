@@ -45,7 +45,7 @@ def _graded(name):
     return pytest.param(name, marks=() if quick else pytest.mark.slow)
 
 
-@pytest.mark.parametrize("name", map(_graded, CODED_TYPES))
+@pytest.mark.parametrize("name", [_graded(name) for name in CODED_TYPES])
 def test_llama_quantize(workshop, llama_cpp, importance, tmp_path, name):
     model, path, tokens = workshop.model(SOURCE.model), tmp_path / "m.gguf", recorded_tokens(SOURCE)
     options = ["--imatrix", importance, "--tensor-type", f"blk={name}"]

@@ -10,6 +10,8 @@ from tests.agreement.reference import Reference, log_softmax
 from tests.models.gguf_form import gguf_weights
 from tests.probe import BUILD
 
+pytestmark = pytest.mark.slow
+
 TOKENS = 128
 LEAST_FOUND = 0.95  # of the probability that the likeliest tokens have
 
@@ -58,6 +60,3 @@ def test_the_likeliest_token_passes_the_sieve(real_workshop, tmp_path):
         share = np.average(found[part], weights=weight[part])
         print(f"{name}: {found[part].mean():.3f} of the tokens, {share:.3f} of their probability")
         assert share > LEAST_FOUND, name
-
-
-pytestmark = pytest.mark.slow

@@ -143,7 +143,7 @@ def test_counters_and_trace(emulator):
 
 
 @pytest.mark.parametrize(
-    ("stride", "sectors"), [(0, 1), (1, 4), (2, 8), (8, 32), (100, 32)], ids=lambda n: str(n)
+    ("stride", "sectors"), [(0, 1), (1, 4), (2, 8), (8, 32), (100, 32)], ids=str
 )
 def test_reads_cost_whole_sectors_which_only_their_own_block_keeps(emulator, stride, sectors):
     """Two blocks of two warps all read the same 32 floats, `stride` apart."""

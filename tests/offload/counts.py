@@ -14,7 +14,7 @@ from tests.agreement.programs import run
 from tests.emulator.harness import Counters, Emulator, Report
 from tests.probe import BUILD
 
-WIDTH, HIDDEN, USED, DRAFTS = 2048, 512, 8, 3
+WIDTH, HIDDEN, USED = 2048, 512, 8
 ROW = 4 * WIDTH
 
 
