@@ -126,6 +126,7 @@ def test_where_locking_is_not_permitted_the_settings_are_named(nginx, copy):
     check(server.start(unprivileged(LIMIT)))
     assert answer(server) == "Hello there"
     check(server.wait_log(r"\[warn\].*cannot lock.*")[0])
+    assert "mlock auto," in server.wait_log(r"plan: .* threads .*")[0]
 
 
 def test_the_limit_must_hold_all_models_together(nginx, copy):

@@ -38,13 +38,15 @@ static void say_settings(const writer *out, const moe_allotment *plan,
                  cards > 1 ? "s" : "", moe_gpu_layers(engine), cpu_expert_layers(plan, engine));
     else
         snprintf(where, sizeof(where), "the CPU (%s)", moe_cpu_tier_name(cpu->tier));
+    /* Under auto the system may yet refuse, so the line does not claim a lock. */
+    const char *mlock = !plan->lock ? "off" : plan->settings->mlock == MOE_MLOCK_ON ? "on" : "auto";
     say(out, MOE_LOG_NOTICE,
         "plan: %s on %s, threads %d batch=%d, context %d, parallel %d, batch %d, kv_cache %s %s%s, "
         "cache_size %s, mlock %s, with room to set aside %d tokens",
         plan->weights->shape.architecture, where, cpu->threads, cpu->batch_threads, quotas->context,
         quotas->parallel, quotas->batch, moe_kv_name(plan->key_type), moe_kv_name(plan->value_type),
         engine->capacity.placement.cpu_kv ? " cpu" : "", moe_format_size(quotas->cache_bytes).text,
-        plan->lock ? "on" : "off", quotas->aside_pages * MOE_PAGE_TOKENS);
+        mlock, quotas->aside_pages * MOE_PAGE_TOKENS);
 }
 
 static void say_speculation(const writer *out, const moe_allotment *plan)
