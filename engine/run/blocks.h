@@ -10,6 +10,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "kernels/blocks.h"
+
 #define BLOCK 128
 #define LANES 16
 
@@ -21,20 +23,6 @@ static inline int blocks_for(int count)
 static inline float larger(float a, float b)
 {
     return a > b ? a : b;
-}
-
-static inline uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof(bits));
-    return bits;
-}
-
-static inline float from_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof(value));
-    return value;
 }
 
 static inline float *block_of(float *values, int block)
@@ -75,7 +63,7 @@ static inline void block_exp(float *values, float peak, float scale)
         const float r = values[i] - (shifted - shifter) * (float)M_LN2;
         const float tail = 1 / 24.0F + r * (1 / 120.0F + r * (1 / 720.0F));
         const float series = 1 + r * (1 + r * (0.5F + r * (1 / 6.0F + r * tail)));
-        values[i] = from_bits(bits_of(series) + (bits_of(shifted) << 23));
+        values[i] = moe_float_from_bits(moe_float_bits(series) + (moe_float_bits(shifted) << 23));
     }
 }
 

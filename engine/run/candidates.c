@@ -9,13 +9,13 @@
 /* An integer that orders as the float does, and its inverse. */
 static uint32_t key_of(float value)
 {
-    const uint32_t bits = bits_of(value);
+    const uint32_t bits = moe_float_bits(value);
     return bits >> 31 ? ~bits : bits | 0x80000000U;
 }
 
 static float from_key(uint32_t key)
 {
-    return from_bits(key >> 31 ? key & 0x7FFFFFFFU : ~key);
+    return moe_float_from_bits(key >> 31 ? key & 0x7FFFFFFFU : ~key);
 }
 
 float moe_cutoff(const float *values, int count, bool weighted, double mass)
