@@ -180,7 +180,8 @@ def test_docker():
         assert line in text
     assert "docker run" in notes(translate("docker run <image> -c 9"))["No longer needed"]
     assert "anyone" in notes(translate("podman run -p 81:8080 image"))["To do"]["0.0.0.0:81"]
-    assert "listen 127.0.0.1:81;" in translate("docker run -dp 127.0.0.1:81:8080 image")
+    for publish in ("-dp ", "-itp", "-dp=", "-p"):
+        assert "listen 127.0.0.1:81;" in translate(f"docker run {publish}127.0.0.1:81:8080 image")
 
 
 @pytest.mark.parametrize(

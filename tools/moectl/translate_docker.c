@@ -49,18 +49,24 @@ static int read_option(translation *t, const char *name, const char *value)
     return 0;
 }
 
+/* From the p, v or e of -p8000:8080, -dp 8000:8080 and the like, or NULL. */
+static const char *short_option(const char *word)
+{
+    const char *letter = word + strspn(word, "dit");
+    return *letter && strchr("pve", *letter) && !islower((unsigned char)letter[1]) ? letter : NULL;
+}
+
 int read_docker(translation *t, const char *const *words, int count)
 {
     int at = 0;
     while (at < count && looks_like_flag(words[at])) {
         const char *word = words[at] + dashes_at(words[at]), *attached = strchr(word, '=');
         const char *name = format(t, "%.*s", (int)strcspn(word, "="), word);
-        if (strchr("pve", *word) && word[1] && word[1] != '=' && !islower((unsigned char)word[1])) {
-            name = format(t, "%c", *word); /* as in -p8000:8080 */
-            attached = word;
+        const char *letter = short_option(word);
+        if (letter) {
+            name = format(t, "%c", *letter);
+            attached = letter[1] && letter[1] != '=' ? letter : attached;
         }
-        if (listed(name + strspn(name, "dit"), "p v e"))
-            name += strspn(name, "dit"); /* as in -dp 8000:8080 */
         if (++at == count || listed(name, SWITCHES))
             continue;
         if (read_option(t, name, attached ? attached + 1 : words[at++]) < 0)
