@@ -21,7 +21,9 @@ def on_loopback(text: str) -> str:
 
 def check_stands_alone(text: str) -> None:
     """It says how to start it, and keeps out of the folders of the system's nginx."""
-    assert '#   ln -s /usr/lib/nginx/modules .\n#   nginx -p "$PWD" -c nginx.conf\n' in text
+    assert (
+        '#   ln -s /usr/lib/nginx/modules .\n#   /usr/sbin/nginx -p "$PWD" -c nginx.conf\n' in text
+    )
     kinds = re.findall(r"(?m)^ +(\w+)_temp_path +\w+;", text)
     assert kinds == ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
 

@@ -11,7 +11,7 @@
 static const char how_to_start[] =
     "# Start it in this file's folder, with a link to nginx's modules (here, the package's):\n"
     "#   ln -s /usr/lib/nginx/modules .\n"
-    "#   nginx -p \"$PWD\" -c nginx.conf\n";
+    "#   /usr/sbin/nginx -p \"$PWD\" -c nginx.conf\n";
 
 static const char temp_paths[] =
     "    # Otherwise nginx uses the system's folders, and as root changes their owner.\n"
