@@ -162,7 +162,7 @@ void moe_decode_matrix_row(float *out, const moe_matrix *matrix, size_t row)
     }
     moe_decode_row(own.type, out, own.data, own.cols);
     for (int col = 0; own.scales && col < own.cols;) {
-        float scale;
+        float scale = 1;
         moe_decode_row(own.scale_type, &scale, scales_from(&own, col), 1);
         for (const int end = col + (1 << own.scale_col_bits); col < end && col < own.cols; col++)
             out[col] *= scale;

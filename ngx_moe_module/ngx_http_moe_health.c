@@ -50,11 +50,13 @@ ngx_http_moe_health_report(FILE *out, ngx_http_moe_report_t *report)
 static ngx_http_moe_health_e
 ngx_http_moe_health_model(FILE *out, ngx_http_moe_model_t *model)
 {
-    ngx_uint_t            i;
+    ngx_uint_t            i, n;
     moe_status           *status;
     ngx_http_moe_report_t all = { 0 }, each[MOE_MAX_ENGINES];
 
-    for (i = 0; i < model->nengines; i++) {
+    n = model->nengines;
+
+    for (i = 0; i < n; i++) {
         status = &model->engines[i].shared->status;
 
         ngx_http_moe_read_state(&model->engines[i], &each[i].state);
@@ -70,8 +72,8 @@ ngx_http_moe_health_model(FILE *out, ngx_http_moe_model_t *model)
     fputc(',', out);
     ngx_http_moe_health_report(out, &all);
 
-    if (model->nengines > 1) {
-        for (i = 0; i < model->nengines; i++) {
+    if (n > 1) {
+        for (i = 0; i < n; i++) {
             fputs(i ? "},{" : ",\"engines\":[{", out);
             ngx_http_moe_health_report(out, &each[i]);
         }
