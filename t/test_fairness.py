@@ -59,8 +59,9 @@ def hold():
 
 def test_a_chat_passes_fifty_long_prompts_of_another_key(serve, hold):
     server = serve("context 64k; parallel 2; batch 64; mlock off;")
-    for _ in range(50):
-        hold(server, "heavy", {**ENDLESS_DECODE, "prompt": "x" * 30_000})
+    for i in range(50):
+        # Of two equal prompts, the second would not run until the first had been read.
+        hold(server, "heavy", {**ENDLESS_DECODE, "prompt": f"{i:02}".ljust(30_000, "x")})
     wait_load(server, running=2, waiting=48)
 
     reply = server.once("POST", CHAT, json=chat(stream=True), headers=bearer_of("light"))
