@@ -8,6 +8,7 @@ A crash or an alert in a server's error log fails the test that owns the server.
 """
 
 import contextlib
+import ctypes
 
 import pytest
 
@@ -50,6 +51,15 @@ def nginx(emulator):
 def module_nginx(module_emulator):
     """The same, for a server that the tests of one file share."""
     yield from _servers()
+
+
+@pytest.fixture
+def small_pages():
+    """For servers whose mapped pages are counted: merging them into huge ones unmaps them."""
+    prctl, set_thp_disable = ctypes.CDLL(None).prctl, 41
+    assert prctl(set_thp_disable, 1, 0, 0, 0) == 0
+    yield
+    prctl(set_thp_disable, 0, 0, 0, 0)
 
 
 @pytest.fixture(params=PROTOCOLS)

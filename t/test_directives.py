@@ -102,6 +102,7 @@ def test_reasoning_template_include_and_relative_paths(nginx, standin, setting, 
 
 @as_root
 @pytest.mark.parametrize("setting", ["auto", "on"])
+@pytest.mark.usefixtures("small_pages")
 def test_mlock_holds_in_an_unprivileged_engine(nginx, standin, setting):
     model = standin(say=HELLO)
     server = nginx(serving(model, f"context 1k; mlock {setting};"), start=False)

@@ -43,6 +43,7 @@ def config(standin):
     return make
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_each_has_a_worker_and_all_share_the_weights(nginx, standin):
     model = standin(seed=7)
     server = nginx(serving(model, "context 1k; engines 3;"))

@@ -97,6 +97,7 @@ def folder(workshop):
     ],
     ids=["cpu", "hybrid", "hybrid-mtp", "gpu"],
 )
+@pytest.mark.usefixtures("small_pages")
 def test_only_what_the_cpu_reads_stays_locked(nginx, emulator, folder, settings, read_by_cpu):
     path, sizes = folder
     server = nginx(on(emulator(), path, f"mlock on; {SMALL} {settings}"))
@@ -112,6 +113,7 @@ def test_only_what_the_cpu_reads_stays_locked(nginx, emulator, folder, settings,
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("small_pages")
 def test_loading_progress_covers_the_upload(nginx, emulator, standin):
     model = standin(shape="35b-a3b", layers=1, hollow=True)
     server = nginx(on(emulator(), model, f"cpu_experts 0; {SMALL}"), wait=False)

@@ -31,6 +31,8 @@ from t.jobs import (
 from tests.files.samples import make_folder
 from tests.needs import IS_ROOT, as_root
 
+pytestmark = pytest.mark.usefixtures("small_pages")
+
 LIMIT = 65536
 
 
