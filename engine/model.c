@@ -23,8 +23,7 @@ static int read_template(moe_buf *text, const char *path, moe_error *err)
                         MAX_TEMPLATE_BYTES >> 20);
     if (text->failed)
         return moe_fail_memory(err);
-    if (moe_starts_with(text->data, "\xEF\xBB\xBF"))
-        moe_buf_drop_front(text, 3);
+    moe_buf_drop_front(text, moe_bom_size(moe_buf_str(text)));
     return text->size ? 0 : moe_fail(err, MOE_E_INVALID, "the template is empty");
 }
 

@@ -299,7 +299,7 @@ static json_t *parse_scanned(scan *s, moe_error *err)
 
 static json_t *parse(const char *text, size_t size, bool keep_digits, moe_error *err)
 {
-    const size_t bom = moe_str_starts((moe_str){text, size}, "\xEF\xBB\xBF") ? 3 : 0;
+    const size_t bom = moe_bom_size((moe_str){text, size});
     scan s = {.text = size ? text + bom : "",
               .size = size - bom,
               .copy_limit = SIZE_MAX,

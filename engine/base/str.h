@@ -20,6 +20,12 @@ bool moe_str_starts(moe_str str, const char *start);
 bool moe_str_ends(moe_str str, const char *end);
 bool moe_str_holds(moe_str str, const char *part);
 
+/* Of the UTF-8 byte order mark that it starts with, or 0. */
+static inline size_t moe_bom_size(moe_str str)
+{
+    return moe_str_starts(str, "\xEF\xBB\xBF") ? 3 : 0;
+}
+
 static inline bool moe_starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;

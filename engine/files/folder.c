@@ -248,7 +248,7 @@ static int read_template(folder *in)
     if (has_file(in, name) && map_text(in, name, MAX_TEXT, &text))
         return -1;
     if (text.size) {
-        const size_t bom = moe_str_starts(text_of(text), "\xef\xbb\xbf") ? 3 : 0;
+        const size_t bom = moe_bom_size(text_of(text));
         moe_buf_truncate(&in->checkpoint->template, 0);
         moe_buf_add(&in->checkpoint->template, (const char *)text.data + bom, text.size - bom);
     }

@@ -257,8 +257,9 @@ int moectl_check(int argc, char **argv)
     while (take_option(&run, option));
     if (option != -1 || optind != argc)
         return show_usage(usage, option == 'h');
-    if (find_conflict(&run)) {
-        fprintf(stderr, "moectl: %s\n", find_conflict(&run));
+    const char *conflict = find_conflict(&run);
+    if (conflict) {
+        fprintf(stderr, "moectl: %s\n", conflict);
         return MOECTL_USAGE;
     }
     if (run.suite != moe_check_small)

@@ -11,8 +11,7 @@ static jj_value normalize(jj_context *ctx, moe_str source)
 {
     char *copy = jj_allocate(ctx, source.size + 1);
     size_t size = 0;
-    const bool has_bom = moe_str_starts(source, "\xEF\xBB\xBF");
-    for (size_t i = has_bom ? 3 : 0; i < source.size; i++) {
+    for (size_t i = moe_bom_size(source); i < source.size; i++) {
         const bool is_return = source.data[i] == '\r';
         copy[size++] = is_return ? '\n' : source.data[i];
         i += is_return && i + 1 < source.size && source.data[i + 1] == '\n';
